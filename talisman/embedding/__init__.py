@@ -1,0 +1,1 @@
+"""Region embedders, and the store that keeps their vectors."""

@@ -1,0 +1,1 @@
+"""AP by class and slice, and mining yield."""

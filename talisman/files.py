@@ -1,0 +1,82 @@
+"""Hashing, and writes that leave either the whole file or none."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from talisman.errors import TalismanError
+
+PARTIAL_SUFFIX = ".partial"
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def read_bytes(location: str | Path) -> bytes:
+    """The content of a local file, or of a URL such as `s3://bucket/key`."""
+    if not is_url(str(location)):
+        return Path(location).read_bytes()
+    filesystem, path = open_filesystem(str(location))
+    return filesystem.cat_file(path)
+
+
+def open_filesystem(location: str) -> tuple[Any, str]:
+    """The fsspec filesystem that holds `location`, and the path within it."""
+    import fsspec
+
+    try:
+        return fsspec.core.url_to_fs(location, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise TalismanError(
+            f"Cannot open {location}: {error}. For s3:// locations, install Talisman's `s3` extra."
+        ) from error
+
+
+def digest(content: bytes) -> str:
+    """128 bits of SHA-256, in hex. Of an image file's bytes, this is its `image_id`."""
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def digest_values(*values: Any) -> str:
+    return digest(json.dumps(values, sort_keys=True, default=str).encode())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, which becomes `path` only once the block has finished writing it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        yield scratch
+        with scratch.open("rb") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())

@@ -1,0 +1,1 @@
+"""Where labels come from: the oracle, or people through a labelling tool."""

@@ -1,0 +1,1 @@
+"""Similarity, SMI functions and baselines: arrays in, picks out."""

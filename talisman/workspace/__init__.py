@@ -1,0 +1,1 @@
+"""A workspace's settings, files and DVC pipeline."""

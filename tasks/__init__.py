@@ -1,0 +1,1 @@
+"""One module per pipeline stage: files in, files out."""
