@@ -1,1 +1,5 @@
-"""x"""
+"""The only code that imports MMDetection, mmcv or mmengine."""
+
+from talisman.detection.ops import provide_missing_ops
+
+provide_missing_ops()

@@ -1,0 +1,71 @@
+"""Making a stock MMDetection model fast, while its box arithmetic stays in fp32."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
+from mmdet.models.roi_heads.bbox_heads import BBoxHead
+from torch import nn
+from torch.nn.utils import fuse_conv_bn_eval
+from torch.utils._pytree import tree_map_only
+
+from talisman.hardware import Hardware, reuse_freed_memory
+
+
+def _autocast(module: nn.Module, hardware: Hardware, float_output: bool) -> None:
+    forward: Callable[..., Any] = module.forward
+
+    def in_half(*args: Any, **kwargs: Any) -> Any:
+        with torch.autocast(hardware.device, hardware.dtype):
+            output = forward(*args, **kwargs)
+        return tree_map_only(torch.Tensor, torch.Tensor.float, output) if float_output else output
+
+    module.forward = in_half
+
+
+def _heavy_parts(model: Any) -> tuple[list[nn.Module], list[nn.Module]]:
+    """(Feature extractors, heads). Heads are left out where anything else, a transformer say, reads features."""
+    extractors = [model.backbone, *([model.neck] if model.with_neck else [])]
+    heads = [module for module in model.modules() if isinstance(module, BaseDenseHead | BBoxHead)]
+    known = {"data_preprocessor", "backbone", "neck", "rpn_head", "roi_head", "bbox_head"}
+    plain = known.issuperset(dict(model.named_children())) and not getattr(model, "with_shared_head", False)
+    return extractors, heads if plain else []
+
+
+def use_fast_layers(model: Any, hardware: Hardware) -> None:
+    """Channels-last, and half precision in the convolutions and matrix products. Safe for training."""
+    reuse_freed_memory()
+    model.to(memory_format=torch.channels_last)
+    if hardware.is_half:
+        extractors, heads = _heavy_parts(model)
+        for extractor in extractors:
+            _autocast(extractor, hardware, float_output=not heads)
+        for head in heads:
+            _autocast(head, hardware, float_output=True)
+
+
+def _fold_batch_norms(model: nn.Module) -> None:
+    """Fold each batch norm into the convolution that feeds it.
+
+    A convolution shared between pyramid levels, as in RTMDet's head, gets a copy for each of its norms.
+    """
+    for parent in list(model.modules()):
+        children = list(parent.named_children())
+        if list(getattr(parent, "order", ["conv", "norm"]))[:2] != ["conv", "norm"]:
+            continue
+        for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+            if type(conv) is nn.Conv2d and isinstance(norm, nn.BatchNorm2d | nn.SyncBatchNorm):
+                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(parent, norm_name, nn.Identity())
+
+
+def optimize_for_inference(model: Any, hardware: Hardware) -> None:
+    model.eval().requires_grad_(False)
+    _fold_batch_norms(model)
+    use_fast_layers(model, hardware)
+    extractors, heads = _heavy_parts(model)
+    for part in (*extractors, *heads):
+        for layer in part.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                layer.to(hardware.dtype)  # or autocast would convert the weights on every call
