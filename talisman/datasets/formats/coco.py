@@ -1,0 +1,143 @@
+"""COCO: lists of images, annotations and categories that refer to each other by id."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from talisman.datasets.formats.common import (
+    NO_CLASS,
+    NOT_A_BOX,
+    ClassName,
+    Corners,
+    Entry,
+    FileName,
+    Format,
+    Source,
+    checked,
+    declared_size,
+    enclosing,
+    is_set,
+    mistake,
+    number,
+    split_named,
+    text_attributes,
+    turned,
+)
+from talisman.datasets.records import Box, Record
+from talisman.datasets.tree import Tree
+
+ORPHANS = "annotations of images that the file does not list, passed over"
+
+_OTHER_TASKS = re.compile(r"/(captions|person_keypoints|stuff|panoptic|image_info|densepose)_[^/]*\.json$")
+
+# 1, 1.0 and "1" are one id.
+_Id = Annotated[
+    str, BeforeValidator(lambda id_: int(id_) if type(id_) is float and id_.is_integer() else id_)
+]
+
+
+class _Category(Entry):
+    id: _Id
+    name: ClassName
+
+
+class _Image(Entry):
+    id: _Id
+    file_name: FileName
+    width: float | None = None
+    height: float | None = None
+    video_id: _Id | None = None
+    attributes: Any = None
+
+
+class _Annotation(Entry):
+    image_id: _Id
+    category_id: _Id
+    bbox: Annotated[tuple[float, float, float, float] | None, BeforeValidator(lambda box: box or None)] = None
+    segmentation: Any = None
+    iscrowd: bool | None = None
+    ignore: bool | None = None
+    attributes: Any = None
+
+
+class _Polygons(Entry):
+    segmentation: list[list[float]]
+
+
+class _File(Entry):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[Any] | None  # checked one at a time, to keep a single copy in memory
+
+
+def recognises(source: Source) -> bool:
+    content = source.content
+    return isinstance(content, dict) and len(content.keys() & {"images", "annotations", "categories"}) >= 2
+
+
+def narrow(_: Tree, files: list[str]) -> list[str]:
+    if not any("/instances_" in file for file in files):
+        return files
+    return [file for file in files if not _OTHER_TASKS.search(file)]
+
+
+def read(source: Source) -> list[Record]:
+    file = checked(_File, {"annotations": None, **source.content}, source.path, "")
+    classes: dict[str, str] = {}
+    for category in file.categories:
+        if classes.setdefault(category.id, category.name) != category.name:
+            raise mistake(source.path, "categories", f"two classes have the id {category.id}")
+    boxes: dict[str, list[Box]] = {}
+    for image in file.images:
+        if image.id in boxes:
+            raise mistake(source.path, "images", f"two images have the id {image.id}")
+        boxes[image.id] = []
+
+    for position, content in enumerate(file.annotations or [], start=1):
+        place = f"annotation {position}"
+        item = checked(_Annotation, content, source.path, place)
+        if item.category_id not in classes:
+            raise mistake(source.path, place, f"no category has the id {item.category_id}")
+        flags = item.attributes if isinstance(item.attributes, dict) else {}
+        corners, label = _corners(item, flags, source.path, place), classes[item.category_id]
+        if item.image_id not in boxes:
+            source.counts[ORPHANS] += 1
+        elif corners and label:
+            difficult = bool(item.ignore) or is_set(flags.get("difficult"))
+            boxes[item.image_id].append(Box(label, *corners, difficult, bool(item.iscrowd)))
+        else:
+            source.counts[NO_CLASS if corners else NOT_A_BOX] += 1
+
+    # `annotations/instances_val2017.json` has its images in `val2017` or `images/val2017`.
+    subset = source.stem.removeprefix("instances_")
+    places = [f"{base}/{subset}" for base in (".", "images", "..", "../images")]
+    folders = source.near(*places, "images", "data", "../images", "..")
+    split = split_named(source.stem) or source.folder_split
+    return [
+        Record(
+            image.file_name,
+            boxes[image.id],
+            declared_size(image.width, image.height),
+            attributes=text_attributes(image.attributes) if isinstance(image.attributes, dict) else {},
+            video=f"{source.stem}/{image.video_id}" if image.video_id else None,  # ids restart in each file
+            split=split,
+            folders=folders,
+        )
+        for image in file.images
+    ]
+
+
+def _corners(item: _Annotation, flags: dict[str, Any], file: str, place: str) -> Corners | None:
+    if item.bbox:
+        x, y, width, height = item.bbox
+        degrees = number(str(flags["rotation"]), file, place) if flags.get("rotation") else 0  # from CVAT
+        return turned((x, y, x + width, y + height), degrees)
+    if not isinstance(item.segmentation, list):
+        return None
+    polygons = checked(_Polygons, {"segmentation": item.segmentation}, file, place).segmentation
+    xs, ys = ([value for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
+    return enclosing(xs, ys) if ys else None
+
+
+FORMAT = Format("COCO", recognises, read, narrow)

@@ -1,0 +1,103 @@
+"""PASCAL VOC: an XML file an image, and lists of each split's images in `ImageSets/Main`."""
+
+import posixpath
+from xml.etree.ElementTree import Element
+
+from talisman.datasets.formats.common import (
+    NO_CLASS,
+    NOT_A_BOX,
+    Format,
+    Source,
+    class_name,
+    declared_size,
+    is_set,
+    number,
+    split_named,
+)
+from talisman.datasets.records import Box, Record
+from talisman.datasets.tree import Tree
+
+UNLISTED = "annotation files in no list of ImageSets/Main, left out"
+
+
+def recognises(source: Source) -> bool:
+    return isinstance(source.content, Element) and source.content.tag == "annotation"
+
+
+def read(source: Source) -> list[Record]:
+    root, stem, split = source.content, source.stem, source.folder_split
+    dataset, annotations, subfolder = source.folder.rpartition("/Annotations")
+    places = ["../JPEGImages", "../images", "images", ".."]
+    if annotations and subfolder[:1] in ("", "/"):
+        places.insert(0, f"{'../' * subfolder.count('/')}../JPEGImages{subfolder}")
+        listed = _listed_splits(source.tree, dataset) if source.tree.is_folder else {}
+        key = f"{subfolder}/{stem}".lstrip("/")
+        if listed and key not in listed:
+            # VOC2012 has thousands, from its action task, in which only some people are boxed.
+            source.counts[UNLISTED] += 1
+            return []
+        split = listed.get(key) or split
+    width, height = (
+        number(root.findtext(f"size/{side}", "").strip() or "0", source.path, side)
+        for side in ("width", "height")
+    )
+    name = root.findtext("filename", "").strip() or stem
+    size = declared_size(width, height)
+    return [Record(name, _boxes(source), size, split=split, folders=source.near(*places), stem=stem)]
+
+
+def _boxes(source: Source) -> list[Box]:
+    boxes = []
+    # Only direct children: a person's <part> has a name and a box of its own.
+    for position, item in enumerate(source.content.findall("object"), start=1):
+        label, corners = class_name(item.findtext("name")), item.find("bndbox")
+        if corners is None or not label:
+            source.counts[NOT_A_BOX if corners is None else NO_CLASS] += 1
+            continue
+        x1, y1, x2, y2 = (
+            number(corners.findtext(tag), source.path, f"object {position}, {tag}")
+            for tag in ("xmin", "ymin", "xmax", "ymax")
+        )
+        (x1, x2), (y1, y2) = _edges(x1, x2), _edges(y1, y2)
+        boxes.append(Box(label, x1, y1, x2, y2, difficult=is_set(item.findtext("difficult"))))
+    return boxes
+
+
+def _edges(first: float, last: float) -> tuple[float, float]:
+    """VOC counts pixels from 1 and includes both ends. A reversed pair stays so, to be counted."""
+    if first == last:  # a stray click, not an object one pixel wide
+        return first, last
+    if first > last:
+        return _edges(last, first)[::-1]
+    return (first - 1 if first >= 1 else min(first, 0)), last
+
+
+def _listed_splits(tree: Tree, dataset: str) -> dict[str, str | None]:
+    """Image -> split, for the images that the dataset lists."""
+    if ("voc", dataset) in tree.memo:
+        return tree.memo["voc", dataset]
+    folder = f"{dataset}/ImageSets/Main"
+    # Lists such as `boat_train.txt` are for classification.
+    names = [name for name in tree.entries(folder) if name.endswith(".txt") and "_" not in name]
+    splits = {name: split_named(name) for name in sorted(names) if not name.startswith(".")}
+    listed: dict[str, str | None] = {}
+    for split in (None, "train", "val", "test"):  # so that `val` wins over `trainval`
+        for name in (name for name in splits if splits[name] == split):
+            stems = [line for line in tree.lines(f"{folder}/{name}") if line and not line.startswith("#")]
+            stems = [_stem_of(tree, dataset, line) for line in stems]
+            labelled = sum(tree.is_file(f"{dataset}/Annotations/{stem}.xml") for stem in stems)
+            # VOC2012's test labels are withheld; the files that a few of its images have are partial.
+            if split != "test" or 2 * labelled > len(stems):
+                listed.update(dict.fromkeys(stems, split))
+    tree.memo["voc", dataset] = listed
+    return listed
+
+
+def _stem_of(tree: Tree, dataset: str, line: str) -> str:
+    """Home-made lists often hold the image's file name or path."""
+    if tree.is_file(f"{dataset}/Annotations/{line}.xml"):
+        return line
+    return posixpath.splitext(posixpath.basename(line.replace("\\", "/")))[0]
+
+
+FORMAT = Format("PASCAL VOC", recognises, read)

@@ -1,0 +1,64 @@
+"""Read a label file, folder or zip file in whichever format it has."""
+
+from collections import Counter
+from pathlib import Path
+
+from talisman.datasets.formats import bdd, coco, cvat, label_studio, voc, yolo
+from talisman.datasets.formats.common import Source
+from talisman.datasets.records import Labels, Record
+from talisman.datasets.scan import suffix_of
+from talisman.datasets.tree import Tree
+from talisman.errors import TalismanError
+
+FORMATS = [voc.FORMAT, bdd.FORMAT, coco.FORMAT, cvat.FORMAT, label_studio.FORMAT, yolo.FORMAT]
+
+_LABEL_SUFFIXES = {".json", ".xml", ".yaml", ".yml", ".txt", ".data", ".names", ".labels"}
+
+
+def read_labels(path: str | Path) -> Labels:
+    """The labels as written. No image is opened."""
+    with Tree(path) as tree:
+        return read_tree(tree)
+
+
+def read_tree(tree: Tree) -> Labels:
+    files = [tree.given]
+    if tree.is_folder:
+        files = [file for file in tree.walk(tree.given) if suffix_of(file) in _LABEL_SUFFIXES]
+        for known in FORMATS:
+            files = known.narrow(tree, files)
+
+    records: list[Record] = []
+    counts: Counter[str] = Counter()
+    examples: dict[str, str] = {}  # format -> its first file
+    unrelated = set()
+    for file in files:
+        source = Source(tree, file, tree.parse(file), counts)
+        found = next((known for known in FORMATS if known.recognises(source)), None)
+        if found is None:
+            unrelated.add(file)
+            continue
+        examples.setdefault(found.name, file)
+        if len(examples) > 1:
+            both = " and ".join(f"{name} ({example})" for name, example in examples.items())
+            raise TalismanError(f"{tree.given} holds labels in both {both}. Give the file or folder of one.")
+        records += found.read(source)
+    if not examples:
+        names = ", ".join(known.name for known in FORMATS)
+        raise TalismanError(
+            f"Found no labels in {tree.given}. Give a label file or folder in one of: {names}."
+        )
+    _settle_splits(records)
+    return Labels(
+        tree.given, next(iter(examples)), records, counts, sorted(tree.files_read.keys() - unrelated)
+    )
+
+
+def _settle_splits(records: list[Record]) -> None:
+    """Benchmarks withhold their test labels; the validation split is then the one to score on."""
+    has_test = any(record.split == "test" and record.boxes for record in records)
+    for record in records:
+        if record.split == "test" and not has_test and record.status == "unmarked":
+            record.status = "untouched"
+        elif record.split == "val":
+            record.split = "train" if has_test else "test"
