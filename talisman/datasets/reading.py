@@ -113,7 +113,7 @@ def _no_images(labels: Labels, located: Located) -> TalismanError:
     if missing.reason == ZIPPED:
         return TalismanError(f"The images of {labels.source} are inside it. Unzip it and give the folder.")
     return TalismanError(
-        f"Found none of the {len(located.missing):,} images that {labels.source} names. For {missing.file!r}, "
-        f"looked in {', '.join(record.folders)}: {missing.reason}. "
+        f"Found none of the {len(located.missing):,} images that {labels.source} names. "
+        f"For {missing.file!r}, looked in {', '.join(record.folders)}: {missing.reason}. "
         "Put the images there, or write their paths relative to the label file."
     )

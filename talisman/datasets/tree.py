@@ -60,7 +60,7 @@ class Tree:
 
     def is_file(self, path: str) -> bool:
         folder, name = posixpath.split(path)
-        return self.entries(folder).get(name) is False
+        return self.entries(folder).get(name) is False and not (self.is_folder and path == self.given)
 
     def walk(self, folder: str, above: tuple[Path, ...] = ()) -> Iterator[str]:
         """The files below `folder`, in order, without hidden ones and Talisman's own."""
@@ -132,8 +132,8 @@ class Tree:
         if not bounded or unpacked > max(_ALWAYS_SAFE_TO_UNZIP, MAX_ZIP_RATIO * stat.size):
             archive.close()
             raise TalismanError(
-                f"{self.given} unpacks to over {MAX_ZIP_RATIO} times its size, or is not packed with Deflate. "
-                "If you trust it, unzip it and give the folder."
+                f"{self.given} unpacks to over {MAX_ZIP_RATIO} times its size, or is not packed "
+                "with Deflate. If you trust it, unzip it and give the folder."
             )
         self._archive, self.is_folder = archive, True
         for member in members:

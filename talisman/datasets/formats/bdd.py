@@ -83,7 +83,7 @@ def narrow(_: Tree, files: list[str]) -> list[str]:
 
 def read(source: Source) -> list[Record]:
     split = split_named(source.stem) or source.folder_split
-    subsets = [split] if split else [posixpath.basename(source.folder), "train", "val"]
+    subsets = [split] if split else [split_named(posixpath.basename(source.folder)) or "train", "val"]
     layouts = [f"{images}/{name}" for images in ("images/100k", "100k", "images", ".") for name in subsets]
     layouts += ["images", *(f"images/{kind}/{name}" for kind in ("10k", "track") for name in subsets)]
     folders = source.near(*(f"{'../' * up}{layout}" for up in range(4) for layout in layouts))

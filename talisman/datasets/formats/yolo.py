@@ -94,7 +94,7 @@ def read(source: Source) -> list[Record]:
     path = source.path if _rank(tree, source.path) else _description_above(tree, source.path)
     settings, folder = _settings(tree, path), posixpath.dirname(path)
     if not asked.startswith(folder + "/") or asked == path:
-        splits = _listed_files(tree, folder, settings) or dict.fromkeys(tree.walk(folder))
+        splits = _listed_files(source, folder, settings) or dict.fromkeys(tree.walk(folder))
     else:  # one label file, or one folder of a dataset
         splits = dict.fromkeys(tree.walk(asked) if tree.is_folder else [asked])
 
@@ -102,14 +102,14 @@ def read(source: Source) -> list[Record]:
     for file in sorted(splits, key=lambda file: suffix_of(file) == ".txt"):  # images first, for their names
         place, name = posixpath.split(file)
         if suffix_of(file) in IMAGE_SUFFIXES:
-            label_file, folders = _label_file_of(tree, file), (place,)
+            label_file, folders = _label_file_of(tree, file), [place]
         elif file not in records and (file == asked != path or _is_label_file(tree, file)):
-            label_file, name, folders = file, name[:-4], (place, _swap(place, "labels", "images"))
+            label_file, name, folders = file, name[:-4], [place, _swap(place, "labels", "images")]
         else:
             continue
         boxes = _boxes(tree, label_file, settings, path) if tree.is_file(label_file) else []
         split = splits[file] or Source(tree, file, None, source.counts).folder_split
-        records[label_file] = Record(name, boxes, relative=True, split=split, folders=folders)
+        records[label_file] = Record(name, boxes, relative=True, split=split, folders=tuple(folders))
         if not tree.entries(posixpath.dirname(label_file)):
             records[label_file].status = "untouched"  # not one image of its folder has labels
     return list(records.values())
@@ -150,20 +150,25 @@ def _nearby(tree: Tree, folder: str, written: str) -> str | None:
     return None
 
 
-def _listed_files(tree: Tree, folder: str, settings: _Settings) -> dict[str, str | None]:
+def _listed_files(source: Source, folder: str, settings: _Settings) -> dict[str, str | None]:
     """Images and label files -> split, for the folders and lists that the settings name."""
+    tree, lost, seen = source.tree, [], set()
     splits: dict[str, str | None] = {}
     places = {"train": settings.train, "val": settings.val, "test": settings.test}
     for split, written_places in places.items():
-        # People who have no validation set name the training set twice.
-        for written in (item for item in written_places if split == "train" or item not in settings.train):
+        for written in written_places:
             place = _nearby(tree, folder, posixpath.join(settings.path, written))
-            files: Iterable[str] = []
-            if place and tree.is_file(place):
-                files = _list_of_images(tree, place)
-            elif place:
-                files = [*tree.walk(place), *tree.walk(_swap(place, "images", "labels"))]
-            splits.update(dict.fromkeys(files, split))
+            if place is None:
+                lost.append(f"paths for {split} that lead nowhere, passed over")
+            elif place not in seen:  # people who have no validation set name the training set twice
+                seen.add(place)
+                if tree.is_file(place):
+                    files = list(_list_of_images(tree, place))
+                else:
+                    files = [*tree.walk(place), *tree.walk(_swap(place, "images", "labels"))]
+                splits.update(dict.fromkeys(files, split))
+    if splits:  # otherwise the whole folder is read
+        source.counts.update(lost)
     return splits
 
 
