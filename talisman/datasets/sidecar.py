@@ -16,6 +16,7 @@ from talisman.datasets.images import IMAGE_SUFFIXES
 from talisman.datasets.scan import suffix_of
 from talisman.datasets.video import VIDEO_SUFFIXES
 from talisman.errors import TalismanError
+from talisman.progress import say
 
 MAX_SIDECAR_BYTES = 2**30
 # In order of preference: beside `path`, a column `clip` is an attribute.
@@ -54,8 +55,10 @@ def read_sidecar(path: Path, image_paths: Sequence[str], root: str) -> dict[str,
             raise TalismanError(
                 f"{path}, row {number}, has more cells than the header. Put its values in quotes."
             )
-        values = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell}
-        name = values.pop(file_column, "")
+        values = {
+            name: " ".join(cell.split()) for name, cell in zip(header, cells, strict=False) if name and cell
+        }
+        name = cells[header.index(file_column)] if values.pop(file_column, "") else ""
         matches = files.named(name)
         if len(matches) > 1:
             raise TalismanError(
@@ -69,6 +72,8 @@ def read_sidecar(path: Path, image_paths: Sequence[str], root: str) -> dict[str,
                         f"{path}, row {number}: {name} has {key} {value!r}, but an earlier row says "
                         f"{merged[key]!r}. Keep one."
                     )
+    if image_paths and not attributes:
+        say(f"No row of {path} names a file in {root}, so no image has attributes.")
     return attributes
 
 
@@ -103,7 +108,7 @@ class _Files:
 
 
 def _plain(path: str) -> str:
-    return unicodedata.normalize("NFC", path.replace("\\", "/"))
+    return unicodedata.normalize("NFC", path.replace("\\", "/").replace("\N{NO-BREAK SPACE}", " "))
 
 
 def _column_name(text: str) -> str:

@@ -98,7 +98,9 @@ def _sampled(
     # A cut between two packets raises no error. It shows against the length that the header promises,
     # which a recorder writes last.
     promised = max((clip.duration or 0) / 1e6, stream.frames * interval if clip.format.name == "avi" else 0)
-    if start is None or not promised or end < promised - max(0.25, 2 * interval):
+    if not promised:
+        raise UnreadableImageError(location, f"{_CUT_OFF}: it states no length. If it is whole, remux it")
+    if start is None or end < promised - max(0.25, 2 * interval):
         raise UnreadableImageError(location, _CUT_OFF)
 
 

@@ -61,6 +61,16 @@ def test_mistakes(tmp_path, content, message):
         read_csv(tmp_path, content)
 
 
+def test_no_break_spaces_are_spaces(tmp_path):
+    file = write(tmp_path / "a.csv", "file,camera\ndrive\xa01.mp4,rear\xa0left")
+    assert read_sidecar(file, ["/in/drive 1.mp4"], "/in") == {"/in/drive 1.mp4": {"camera": "rear left"}}
+
+
+def test_a_table_about_other_files_is_pointed_out(tmp_path, capsys):
+    assert read_csv(tmp_path, "file,time\nother.jpg,night") == {}
+    assert "No row" in capsys.readouterr().err
+
+
 def test_parquet_values_become_text(tmp_path):
     table = pa.table({"File": ["drive.mp4"], "camera": [7], "wet": [True], "note": [None], "pose": [[1, 2]]})
     pq.write_table(table, tmp_path / "a.parquet")

@@ -31,7 +31,7 @@ IMAGE_ID_KEY = "talisman_image_id"
 DISPUTED = "tasks that people labelled differently, with none marked as ground truth"
 
 _SHAPES = ("rectangle", "polygon", "ellipse")
-_OTHER_SHAPES = ("keypoint", "brush", "bitmask", "vector")
+_ABOUT_A_REGION = ("labels", "choices", "textarea", "rating", "number", "taxonomy", "relation")
 _LABEL_KEYS = AliasChoices(*(f"{shape}labels" for shape in _SHAPES), "labels")
 
 
@@ -161,15 +161,15 @@ def _annotation(annotation: _Annotation, file: str, place: str, counts: Counter[
     size = next(filter(None, sizes), None)
     boxes, choices = [], {}
     for result in results:
-        shape = result.type.removesuffix("labels")
+        shape = result.type.lower().removesuffix("labels")
         if shape in _SHAPES:
             labels = [label for label in result.value.labels or labels_of.get(result.id or "") or [] if label]
             boxes += [Box(label, *_corners(shape, result.value, size, file, place)) for label in labels]
             counts[NO_CLASS] += not labels
-        elif shape in _OTHER_SHAPES:
-            counts[NOT_A_BOX] += 1
         elif result.from_name and result.value.choices and result.value.x is None:  # of the whole image
             choices[result.from_name] = ", ".join(map(str, result.value.choices))
+        elif result.type.lower() not in _ABOUT_A_REGION:
+            counts[NOT_A_BOX] += 1
     return Record(
         "",
         boxes,

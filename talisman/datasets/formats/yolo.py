@@ -52,7 +52,7 @@ def _is_label_file(tree: Tree, file: str) -> bool:
     if suffix_of(file) != ".txt":
         return False
     first_line = tree.read(file).decode("utf-8-sig", errors="replace").strip().partition("\n")[0]
-    return bool(_ROW.fullmatch(first_line.strip()))
+    return bool(_ROW.fullmatch(first_line.strip())) if first_line else "/labels/" in file
 
 
 def recognises(source: Source) -> bool:
@@ -130,6 +130,9 @@ def _settings(tree: Tree, path: str) -> _Settings:
         if not file or not tree.is_file(file):
             raise mistake(path, "names", f"cannot find the file of class names {names!r}")
         names = tree.lines(file)
+        if "" in names and any(names[names.index("") :]):
+            # Tools disagree on whether it takes a number, and every later class depends on that.
+            raise mistake(file, f"line {names.index('') + 1}", "a blank line comes before a class name")
     values = {**content, "names": dict(enumerate(names)) if isinstance(names, list) else names}
     for split, key in (("train", "train"), ("val", "val" if "val" in content else "valid"), ("test", "test")):
         places = content.get(key) or []

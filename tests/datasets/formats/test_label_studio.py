@@ -17,6 +17,7 @@ PLACE = {"x": 10, "y": 10, "width": 20, "height": 30}
     ("results", "corners"),
     [
         ([CAR], (10, 5, 30, 20)),
+        ([{**CAR, "type": "RectangleLabels"}], (10, 5, 30, 20)),
         ([rectangle(x=50, rotation=90)], (35, 5, 50, 25)),  # 20 by 15 pixels, about its top left corner
         (
             [{"type": "polygonlabels", "value": {"points": [[5, 8], [9, 4]], "polygonlabels": ["car"]}}],

@@ -92,6 +92,11 @@ def test_keypoints_are_not_a_polygon(tmp_path):
     assert boxes_of(read_dataset(tmp_path).dataset) == [BUS]
 
 
+def test_a_blank_line_among_the_names_is_ambiguous(tmp_path):
+    with pytest.raises(TalismanError, match=r"classes\.txt, line 1: a blank line"):
+        read_labels(write_flat(tmp_path, ROW, names="\ncar\nbus\n"))
+
+
 def test_class_names_are_needed(tmp_path):
     write(tmp_path / "a/b/c/d/a.txt", ROW)
     with pytest.raises(TalismanError, match=r"put data\.yaml or classes\.txt"):
