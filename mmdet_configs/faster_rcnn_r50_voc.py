@@ -32,5 +32,7 @@ test_dataloader = dict(
 )
 
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=150)
-optim_wrapper = dict(type="OptimWrapper", optimizer=dict(type="SGD", lr=0.001, momentum=0.9, weight_decay=5e-4))
+optim_wrapper = dict(
+    type="OptimWrapper", optimizer=dict(type="SGD", lr=0.001, momentum=0.9, weight_decay=5e-4)
+)
 param_scheduler = [dict(type="MultiStepLR", by_epoch=True, milestones=[3], gamma=0.1)]

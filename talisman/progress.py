@@ -1,8 +1,8 @@
-"""Progress of long work, on standard error: a bar in a terminal, occasional lines in a log."""
+"""Progress of long work, on standard error: one changing line in a terminal, occasional lines in a log."""
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -14,17 +14,19 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
-    if sys.stderr.isatty():
-        from rich import console, progress
-
-        screen = console.Console(stderr=True)
-        yield from progress.track(items, description, total=total, console=screen, transient=True)
-        return
+def track(
+    items: Iterable[Item], description: str, total: int, size: Callable[[Item], int] = lambda _: 1
+) -> Iterator[Item]:
+    """`size` says how much of `total` an item stands for. Quick work shows nothing."""
     started = last_line = time.monotonic()
-    for done, item in enumerate(items, start=1):
+    interval, ending = (0.5, "\r") if sys.stderr.isatty() else (_SECONDS_BETWEEN_LINES, "\n")
+    done = 0
+    for item in items:
         yield item
+        done += size(item)
         now = time.monotonic()
-        if now - last_line >= _SECONDS_BETWEEN_LINES:
-            say(f"{description}: {done:,} of {total:,}, {(now - started) * (total / done - 1):.0f} s left")
+        if now - last_line >= interval:
+            left = (now - started) * (total / done - 1)
+            line = f"{description}: {done:,} of {total:,}, {left:.0f} s left"
+            print(line.ljust(60) if ending == "\r" else line, end=ending, file=sys.stderr, flush=True)
             last_line = now

@@ -1,7 +1,7 @@
 """The paper's protocol: an imbalanced seed set, a query, a pool and a test set."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from talisman.datasets.tables import Dataset, among
 from talisman.datasets.targets import Target
 from talisman.errors import TalismanError
+from talisman.files import digest
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class Split:
     query: Dataset  # holds the example boxes only
     pool: Dataset  # with its labels: the caller hides them
     test: Dataset
+
+
+def shuffled(names: Iterable[str], salt: str) -> list[str]:
+    """The distinct names in a seeded order. Adding or removing one leaves the others' order alone."""
+    return sorted(set(names), key=lambda name: digest(f"{salt} {name}".encode()))
 
 
 def split_study(
@@ -44,10 +50,9 @@ def split_study(
                 "`split.rare_objects` or `split.query_objects`, or choose another target. Objects by "
                 f"class: {', '.join(f'{name} {count}' for name, count in counts)}."
             )
-    rng = np.random.default_rng(seed)
-    labeled = train.only(_seed_set(train, targets, common_objects, rare_objects, min_images, rng))
+    labeled = train.only(_seed_set(train, targets, common_objects, rare_objects, min_images, seed))
     rest = train.without(labeled.image_ids)
-    query = draw_query(rest, targets, query_objects, rng)
+    query = draw_query(rest, targets, query_objects, seed)
     return Split(labeled, query, rest.without(query.image_ids), test)
 
 
@@ -58,7 +63,7 @@ def hold_out(dataset: Dataset, test_fraction: float) -> tuple[Dataset, Dataset]:
     test_groups = groups.filter(pc.equal(images["split"], "test")).to_pylist()
     if len(test_groups) in (0, len(dataset)):
         # The same for every seed, so that their scores can be compared.
-        names = np.random.default_rng(0).permutation(sorted(set(groups.to_pylist()))).tolist()
+        names = shuffled(groups.to_pylist(), "test")
         test_groups = names[: max(1, round(len(names) * test_fraction))]
         in_test = among(groups, test_groups)
     else:
@@ -67,7 +72,7 @@ def hold_out(dataset: Dataset, test_fraction: float) -> tuple[Dataset, Dataset]:
     return dataset.only(train_ids.to_pylist()), dataset.only(images["image_id"].filter(in_test).to_pylist())
 
 
-def draw_query(dataset: Dataset, targets: Sequence[Target], count: int, rng: np.random.Generator) -> Dataset:
+def draw_query(dataset: Dataset, targets: Sequence[Target], count: int, seed: int) -> Dataset:
     """`count` objects of each target, from as few random images as hold them."""
     drawn = []
     for target in targets:
@@ -78,14 +83,14 @@ def draw_query(dataset: Dataset, targets: Sequence[Target], count: int, rng: np.
                 "Lower `split.query_objects` or `split.rare_objects`."
             )
         ids = objects["image_id"].to_pylist()
-        order = {image_id: place for place, image_id in enumerate(rng.permutation(sorted(set(ids))))}
+        order = {image_id: place for place, image_id in enumerate(shuffled(ids, f"query {seed}"))}
         drawn.append(objects.take(np.argsort([order[each] for each in ids], kind="stable")[:count]))
     boxes = pa.concat_tables(drawn)
     return dataset.only(boxes["image_id"].to_pylist()).with_boxes(boxes)
 
 
 def _seed_set(
-    train: Dataset, targets: Sequence[Target], common: int, rare: int, min_images: int, rng: np.random.Generator
+    train: Dataset, targets: Sequence[Target], common: int, rare: int, min_images: int, seed: int
 ) -> list[str]:
     """Fill each group's quota from random images, the scarcest group first, never passing a rare quota.
 
@@ -95,7 +100,9 @@ def _seed_set(
     contents: dict[str, Counter[Target | str]] = defaultdict(Counter)
     objects = train.objects
     for image_id, label in zip(objects["image_id"].to_pylist(), objects["label"].to_pylist(), strict=True):
-        contents[image_id].update([t for t in targets if t.label == label and image_id in slices[t]] or [label])
+        contents[image_id].update(
+            [t for t in targets if t.label == label and image_id in slices[t]] or [label]
+        )
     totals: Counter[Target | str] = Counter()
     for content in contents.values():
         totals.update(content)
@@ -103,7 +110,7 @@ def _seed_set(
     # A small dataset keeps at least half of each common class for the pool.
     quota = {group: rare if group in capped else min(common, total // 2) for group, total in totals.items()}
 
-    order = rng.permutation(sorted(contents)).tolist()
+    order = shuffled(contents, f"seed set {seed}")
     chosen: set[str] = set()
     held: Counter[Target | str] = Counter()
     for group in sorted(totals, key=lambda each: (each not in capped, totals[each], str(each))):
@@ -113,7 +120,9 @@ def _seed_set(
             content = contents[image_id]
             if group not in content or image_id in chosen:
                 continue
-            if all(held[other] + count <= quota[other] for other, count in content.items() if other in capped):
+            if all(
+                held[other] + count <= quota[other] for other, count in content.items() if other in capped
+            ):
                 chosen.add(image_id)
                 held.update(content)
     # Crowded scenes fill every quota from too few images to learn from.

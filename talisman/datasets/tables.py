@@ -95,7 +95,9 @@ class Dataset:
 
     def only(self, image_ids: Iterable[str]) -> "Dataset":
         wanted = list(image_ids)
-        return Dataset(*(table.filter(among(table["image_id"], wanted)) for table in (self.images, self.boxes)))
+        return Dataset(
+            *(table.filter(among(table["image_id"], wanted)) for table in (self.images, self.boxes))
+        )
 
     def without(self, image_ids: Iterable[str]) -> "Dataset":
         return self.only(set(self.image_ids).difference(image_ids))

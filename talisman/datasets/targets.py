@@ -30,7 +30,9 @@ class Target:
         """Refuse a class, attribute or value that the dataset does not have."""
         if self.label not in dataset.classes:
             raise unknown("target class", self.label, dataset.classes)
-        names = {name for chunk in dataset.images["attributes"].chunks for name in chunk.keys.unique().tolist()}
+        names = {
+            name for chunk in dataset.images["attributes"].chunks for name in chunk.keys.unique().tolist()
+        }
         for name, value in self.conditions:
             if name not in names:
                 raise unknown("target attribute", name, names)
@@ -44,6 +46,13 @@ class Target:
         for name, value in self.conditions:
             inside = pc.and_(inside, pc.equal(dataset.attribute(name), value))
         return dataset.images["image_id"].filter(inside).to_pylist()
+
+    def outside_ids(self, dataset: Dataset) -> list[str]:
+        """The images known to fail a condition. One that lacks the attribute is on neither side."""
+        outside = pa.array([False] * len(dataset), pa.bool_())
+        for name, value in self.conditions:
+            outside = pc.or_kleene(outside, pc.not_equal(dataset.attribute(name), value))
+        return dataset.images["image_id"].filter(outside).to_pylist()
 
     def objects(self, dataset: Dataset) -> pa.Table:
         boxes = dataset.objects

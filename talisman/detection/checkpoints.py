@@ -58,12 +58,6 @@ def read_checkpoint(path: str | Path, map_location: Any = "cpu") -> dict[str, An
     return content if "state_dict" in content else {"state_dict": content}
 
 
-def classes_in(checkpoint: dict[str, Any]) -> list[str] | None:
-    meta = checkpoint.get("meta", {})
-    names = {key.lower(): value for key, value in meta.get("dataset_meta", meta).items()}.get("classes")
-    return [names] if isinstance(names, str) else list(names) if names else None
-
-
 def write_checkpoint(path: Path, model: torch.nn.Module, classes: Sequence[str]) -> None:
     """Weights and class names only, so that equal training gives equal bytes."""
     weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}

@@ -13,6 +13,7 @@ from mmengine import Config
 from mmengine.logging import MMLogger
 
 from talisman.datasets.images import load_image
+from talisman.detection.checkpoints import read_checkpoint
 from talisman.errors import TalismanError
 
 
@@ -68,11 +69,20 @@ def set_classes(config: Config, classes: Sequence[str]) -> None:
             section["num_classes"] = len(classes)
 
 
-def declared_classes(config: Config) -> list[str]:
-    """The class names of the config's own test set."""
-    dataset = innermost(config.test_dataloader.dataset)
-    built_in = getattr(DATASETS.get(dataset["type"]), "METAINFO", {})
-    return list(dataset.get("metainfo", {}).get("classes") or built_in.get("classes", []))
+def detector_classes(config_path: Path, checkpoint_path: Path) -> list[str]:
+    """The class names that the checkpoint records, or else those of the config's own test set."""
+    meta = read_checkpoint(checkpoint_path).get("meta", {})
+    names = {key.lower(): value for key, value in meta.get("dataset_meta", meta).items()}.get("classes")
+    if not names:
+        dataset = innermost(read_config(config_path).test_dataloader.dataset)
+        built_in = getattr(DATASETS.get(dataset["type"]), "METAINFO", {})
+        names = dataset.get("metainfo", {}).get("classes") or built_in.get("classes")
+    if not names:
+        raise TalismanError(
+            f"Neither {checkpoint_path} nor {config_path} names the classes. Add "
+            "`metainfo=dict(classes=(...))` to the dataset of the config's `test_dataloader`."
+        )
+    return [names] if isinstance(names, str) else list(names)
 
 
 def forget_pretrained(config: Config) -> None:

@@ -56,14 +56,18 @@ class LossWatchHook(Hook):
         if runner.epoch and is_main_process():
             say(f"Resuming training after epoch {runner.epoch}")
 
-    def after_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+    def after_train_iter(
+        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
+    ) -> None:
         self._losses.append(float(outputs["loss"].detach()))
         if not math.isfinite(self._losses[-1]):
             raise TalismanError(
                 f"The training loss became {self._losses[-1]} in epoch {runner.epoch + 1}. "
-                "Lower `train.lr_scale` or `train.continue_lr_scale` in params.yaml."
+                "Lower `train.lr_scale` or `retrain.lr_scale` in params.yaml."
             )
         if time.monotonic() - self._last_line >= 10 and is_main_process():
             done = (runner.iter + 1) / runner.max_iters
-            say(f"Training: epoch {runner.epoch + 1} of {runner.max_epochs}, {done:.0%}, loss {np.mean(self._losses):.3f}")
+            say(
+                f"Training: epoch {runner.epoch + 1} of {runner.max_epochs}, {done:.0%}, loss {np.mean(self._losses):.3f}"
+            )
             self._losses, self._last_line = [], time.monotonic()

@@ -14,9 +14,9 @@ from mmengine.model import revert_sync_batchnorm
 
 from talisman.batching import map_batches
 from talisman.detection.acceleration import optimize_for_inference
-from talisman.detection.checkpoints import classes_in, load_weights, read_checkpoint
+from talisman.detection.checkpoints import load_weights, read_checkpoint
 from talisman.detection.config import (
-    declared_classes,
+    detector_classes,
     forget_pretrained,
     innermost,
     read_config,
@@ -37,6 +37,7 @@ class Proposals(NamedTuple):
     xyxy: np.ndarray  # (n, 4), the most object-like first
     probabilities: np.ndarray  # (n, classes + 1), background last
     features: np.ndarray  # (n, d): the box head's last shared layer; d is 0 for a one-stage detector
+    image_size: tuple[int, int]  # (width, height)
 
 
 class Detector:
@@ -44,12 +45,7 @@ class Detector:
 
     def __init__(self, config_path: Path, checkpoint_path: Path, hardware: Hardware) -> None:
         config, checkpoint = read_config(config_path), read_checkpoint(checkpoint_path)
-        self.classes = classes_in(checkpoint) or declared_classes(config)
-        if not self.classes:
-            raise TalismanError(
-                f"Neither {checkpoint_path} nor {config_path} names the classes. Add "
-                "`metainfo=dict(classes=(...))` to the dataset of the config's `test_dataloader`."
-            )
+        self.classes = detector_classes(config_path, checkpoint_path)
         set_classes(config, self.classes)
         forget_pretrained(config)
         self.model = revert_sync_batchnorm(MODELS.build(config.model))
@@ -74,7 +70,9 @@ class Detector:
         self.require_box_head()
 
         def compute(inputs: torch.Tensor, samples: list[Any]) -> list[Proposals]:
-            given = [torch.tensor(boxes[s.img_id], dtype=torch.float32, device=inputs.device) for s in samples]
+            given = [
+                torch.tensor(boxes[s.img_id], dtype=torch.float32, device=inputs.device) for s in samples
+            ]
             scaled = [xyxy * _scale(sample, xyxy) for xyxy, sample in zip(given, samples, strict=True)]
             return self._read_regions(self.model.extract_feat(inputs), scaled, samples)
 
@@ -96,7 +94,9 @@ class Detector:
         @torch.inference_mode()
         def run(pixels: list[torch.Tensor], samples: list[Any]) -> list[Any]:
             batch = self.model.data_preprocessor({"inputs": pixels, "data_samples": samples}, False)
-            return compute(batch["inputs"].contiguous(memory_format=torch.channels_last), batch["data_samples"])
+            return compute(
+                batch["inputs"].contiguous(memory_format=torch.channels_last), batch["data_samples"]
+            )
 
         return map_batches(range(len(paths)), prepare, run, self._hardware)
 
@@ -119,12 +119,13 @@ class Detector:
             for part, limit in limits:
                 part["score_thr"] = limit
         proposals = []
-        for xyxy, scores, labels in detections:
+        for (xyxy, scores, labels), sample in zip(detections, samples, strict=True):
             kept = torchvision.ops.nms(torch.tensor(xyxy), torch.tensor(scores), 0.7).numpy()
             probabilities = np.zeros((len(kept), len(self.classes) + 1), np.float32)
             probabilities[np.arange(len(kept)), labels[kept]] = scores[kept]
             probabilities[:, -1] = 1 - scores[kept]
-            proposals.append(Proposals(xyxy[kept], probabilities, np.zeros((len(kept), 0), np.float32)))
+            no_features = np.zeros((len(kept), 0), np.float32)
+            proposals.append(Proposals(xyxy[kept], probabilities, no_features, sample.ori_shape[::-1]))
         return proposals
 
     def _box_head(self) -> tuple[Any, Any]:
@@ -143,7 +144,12 @@ class Detector:
         counts = [len(each) for each in boxes]
         parts = zip(boxes, logits.softmax(-1).split(counts), features[0].split(counts), samples, strict=True)
         return [
-            Proposals(*(each.cpu().numpy() for each in (xyxy / _scale(sample, xyxy), probabilities, vectors)))
+            Proposals(
+                (xyxy / _scale(sample, xyxy)).cpu().numpy(),
+                probabilities.cpu().numpy(),
+                vectors.cpu().numpy(),
+                sample.ori_shape[::-1],
+            )
             for xyxy, probabilities, vectors, sample in parts
         ]
 

@@ -17,7 +17,9 @@ from talisman.errors import TalismanError
 
 
 def _nms(boxes: torch.Tensor, scores: torch.Tensor, iou_threshold: float, offset: int) -> torch.Tensor:
-    return torchvision.ops.nms(boxes.float() + boxes.new_tensor([0, 0, offset, offset]), scores.float(), iou_threshold)
+    return torchvision.ops.nms(
+        boxes.float() + boxes.new_tensor([0, 0, offset, offset]), scores.float(), iou_threshold
+    )
 
 
 def _axis_taps(

@@ -17,13 +17,12 @@ from mmengine.runner import Runner
 from talisman.datasets.tables import Dataset, rows_by_image, xyxy_of
 from talisman.detection.acceleration import use_fast_layers
 from talisman.detection.checkpoints import (
-    classes_in,
     load_weights,
     read_checkpoint,
     write_checkpoint,
 )
 from talisman.detection.config import (
-    declared_classes,
+    detector_classes,
     forget_pretrained,
     innermost,
     read_config,
@@ -68,16 +67,16 @@ def train(training: Training, dataset: Dataset) -> None:
         raise TalismanError("Training on several processes failed, as shown above. Try `train.processes: 1`.")
 
 
-def classes_of(config: Path, checkpoint: Path) -> list[str]:
-    return classes_in(read_checkpoint(checkpoint)) or declared_classes(read_config(config))
-
-
 def _write_annotations(training: Training, dataset: Dataset) -> None:
     """In MMEngine's own annotation format. Images with no objects are kept: they teach background."""
     number = {name: index for index, name in enumerate(training.classes)}
     boxes = dataset.boxes.select(["label", "difficult", "crowd"]).to_pylist()
     instances = [
-        {"bbox": xyxy, "bbox_label": number[box["label"]], "ignore_flag": int(box["difficult"] or box["crowd"])}
+        {
+            "bbox": xyxy,
+            "bbox_label": number[box["label"]],
+            "ignore_flag": int(box["difficult"] or box["crowd"]),
+        }
         for box, xyxy in zip(boxes, xyxy_of(dataset.boxes).tolist(), strict=True)
     ]
     rows = rows_by_image(dataset.boxes)
@@ -190,7 +189,9 @@ def _run(training: Training, image_count: int) -> None:
         def initialize_from_checkpoint() -> None:
             initialize()
             checkpoint = read_checkpoint(start_from)
-            grow_classifier(checkpoint, model, len(classes_of(training.config, start_from)), len(training.classes))
+            grow_classifier(
+                checkpoint, model, len(detector_classes(training.config, start_from)), len(training.classes)
+            )
             load_weights(model, checkpoint, start_from)
 
         model.init_weights = initialize_from_checkpoint

@@ -81,7 +81,9 @@ class LogDetMI(Objective):
         ridge: float = 1.0,
     ) -> None:
         alone = pool_kernel + ridge * np.eye(len(pool_kernel))
-        explained = similarity @ np.linalg.solve(query_kernel + ridge * np.eye(len(query_kernel)), similarity.T)
+        explained = similarity @ np.linalg.solve(
+            query_kernel + ridge * np.eye(len(query_kernel)), similarity.T
+        )
         self._residuals = alone, alone - eta**2 * explained
         super().__init__(self._log_ratio())
 

@@ -1,0 +1,65 @@
+"""`talisman init`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from talisman.errors import TalismanError
+
+
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The new workspace.")],
+    dataset: Annotated[
+        Path | None, Option(help="Study: a labelled dataset, whose labels get hidden.")
+    ] = None,
+    target: Annotated[
+        list[str] | None, Option(help="CLASS or CLASS@ATTRIBUTE=VALUE. Repeat for several.")
+    ] = None,
+    preset: Annotated[str | None, Option(help="Study: cpu (the default) or paper.")] = None,
+    rounds: Annotated[int | None, Option(min=1, help="Study: how many selections.")] = None,
+    strategies: Annotated[str | None, Option(help="Study: such as gcmi,random.")] = None,
+    seeds: Annotated[str | None, Option(help="Study: such as 0,1,2.")] = None,
+    inbox: Annotated[
+        str | None, Option(help="Fleet: the folder or s3:// URL that fills with images.")
+    ] = None,
+    query: Annotated[Path | None, Option(help="Fleet: a label file with examples of the miss.")] = None,
+    labeled: Annotated[Path | None, Option(help="Fleet: the labelled data you have.")] = None,
+    holdout: Annotated[Path | None, Option(help="Fleet: labelled data to score models on.")] = None,
+    misses: Annotated[Path | None, Option(help="Fleet: labelled data to find the model's misses in.")] = None,
+    sidecar: Annotated[Path | None, Option(help="Fleet: a CSV or Parquet table of attributes.")] = None,
+    config: Annotated[str | None, Option(help="An MMDetection config.")] = None,
+    checkpoint: Annotated[Path | None, Option(help="Its trained weights.")] = None,
+    budget: Annotated[int | None, Option(min=1, help="Images per selection.")] = None,
+    embedder: Annotated[str | None, Option(help="dinov2, or detector for the paper's features.")] = None,
+) -> None:
+    """Make a study workspace (--dataset) or a fleet workspace (--inbox)."""
+    from talisman.workspace.setup import start_fleet, start_study
+
+    study = {"preset": preset, "rounds": rounds, "strategies": strategies, "seeds": seeds}
+    fleet = {"query": query, "labeled": labeled, "holdout": holdout, "misses": misses, "sidecar": sidecar}
+    if (dataset is None) == (inbox is None):
+        raise TalismanError("Give either --dataset, for a study, or --inbox, for a fleet.")
+    for name, value in (fleet if dataset else study).items():
+        if value is not None:
+            raise TalismanError(f"--{name} goes with {'--inbox' if dataset else '--dataset'}. Leave it out.")
+    shared: dict[str, Any] = {
+        "config": config,
+        "checkpoint": checkpoint,
+        "budget": budget,
+        "embedder": embedder,
+    }
+    if dataset:
+        names, numbers = (_listed(text) for text in (strategies, seeds))
+        if numbers and not all(number.isdecimal() for number in numbers):
+            raise TalismanError(f"--seeds takes whole numbers such as 0,1,2, not {seeds!r}.")
+        whole = numbers and [int(number) for number in numbers]
+        start_study(folder, dataset, target or [], preset or "cpu", rounds, names, whole or None, **shared)
+        print(f"Made the study {folder}. In it, run `talisman run` or `dvc repro`.")
+    elif inbox:
+        start_fleet(folder, inbox, target or [], fleet, **shared)
+        print(f"Made the fleet workspace {folder}. In it, run `talisman doctor`, then `talisman nightly`.")
+
+
+def _listed(text: str | None) -> list[str] | None:
+    return text.replace(",", " ").split() if text else None

@@ -1,0 +1,33 @@
+"""The `talisman` command. Each command imports what it needs when it runs, so that start-up stays quick."""
+
+import errno
+import sys
+
+import typer
+
+from talisman.cli import init, inspect, pipeline
+from talisman.errors import TalismanError
+
+app = typer.Typer(
+    help="Pick the unlabelled images most worth labelling for what a detector gets wrong.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(inspect.inspect)
+app.command()(init.init)
+app.command(hidden=True)(pipeline.stage)
+
+
+def main() -> None:
+    try:
+        app()
+    except TalismanError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        advice = (
+            "Free some space and run again; finished work is kept." if full else "Fix that and run again."
+        )
+        sys.exit(f"Error: {error.filename or 'a file'}: {error.strerror or error}. {advice}")

@@ -1,0 +1,71 @@
+"""Embedding shards on a Ray cluster, with one model per GPU or per worker."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from talisman.embedding.spec import Embedder, EmbedderSpec
+from talisman.embedding.store import Store
+from talisman.embedding.vectors import write_shard
+from talisman.errors import TalismanError
+from talisman.progress import track
+
+
+@lru_cache(maxsize=1)
+def _embedder(spec: EmbedderSpec, fingerprint: str) -> Embedder:
+    """Ray keeps a worker process between tasks, so each loads the model once."""
+    if EmbedderSpec.fingerprint.func(spec) != fingerprint:
+        raise TalismanError(
+            "A Ray worker has other model files than this machine. Give all of them the same."
+        )
+    return spec.build()
+
+
+def _write_on_worker(
+    spec: EmbedderSpec, fingerprint: str, store: Store, paths: Mapping[str, str]
+) -> str | None:
+    try:
+        write_shard(_embedder(spec, fingerprint), store, paths)
+    except TalismanError as error:
+        return str(error)  # raised, it would reach the user wrapped in a traceback
+    return None
+
+
+def write_shards_on_ray(
+    spec: EmbedderSpec, store: Store, shards: Sequence[Mapping[str, str]], address: str
+) -> None:
+    """A shard whose worker dies is run again elsewhere; writing one twice does no harm."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        import ray
+    except ImportError as error:
+        raise TalismanError(
+            "`store.ray_address` is set, but Ray is absent. Install the `ray` extra."
+        ) from error
+    try:
+        ray.init(address, log_to_driver=False, logging_level="ERROR")
+    except ConnectionError as error:
+        raise TalismanError(f"No Ray cluster answers at {address}. Check `store.ray_address`.") from error
+    try:
+        gpus = int(spec.device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0)
+        # By default Ray ends a GPU worker after each task, and the model would be loaded for every shard.
+        remote = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0, max_retries=5)(_write_on_worker)
+        running = [remote.remote(spec, spec.fingerprint, store, shard) for shard in shards]
+
+        def finishing(waiting: list[Any]) -> Iterator[str | None]:
+            while waiting:
+                done, waiting = ray.wait(waiting)
+                yield ray.get(done[0])
+
+        for problem in track(finishing(running), "Shards", len(shards)):
+            if problem:
+                raise TalismanError(problem)
+    except ray.exceptions.RayError as error:
+        raise TalismanError(f"Embedding on Ray failed; finished shards are kept. {error}") from error
+    finally:
+        ray.shutdown()
+    if set().union(*shards).difference(*store.index().values()):
+        raise TalismanError(
+            f"Ray's workers wrote to their own {store.location}. Set `store.location` to a shared folder or S3."
+        )

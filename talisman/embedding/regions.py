@@ -1,0 +1,60 @@
+"""Which regions of an image get a vector. Boxes here are xyxy fractions of the image."""
+
+import numpy as np
+
+_WINDOW_SIDES = (1, 4, 8, 16)  # in patches
+
+
+def grid_windows(rows: int, columns: int) -> np.ndarray:
+    """Squares of several sizes that overlap by half, on a grid of patches; then the whole image."""
+    windows = []
+    for side in _WINDOW_SIDES:
+        height, width = min(side, rows), min(side, columns)
+        tops = np.linspace(0, rows - height, (rows - height) // max(1, height // 2) + 1).round()
+        lefts = np.linspace(0, columns - width, (columns - width) // max(1, width // 2) + 1).round()
+        windows += [(left, top, left + width, top + height) for top in tops for left in lefts]
+    return (np.array([*windows, (0, 0, columns, rows)]) / [columns, rows, columns, rows]).astype(np.float32)
+
+
+def pooling_weights(boxes: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    """(boxes, rows x columns): each patch's share of each box. A box counts as at least one patch."""
+
+    def along(low: np.ndarray, high: np.ndarray, cells: int) -> np.ndarray:
+        middle = ((low + high) / 2).clip(0, 1)[:, None] * cells
+        half = np.maximum((high - low) / 2 * cells, 0.5)[:, None]
+        edges = np.arange(cells, dtype=np.float32)
+        overlap = (np.minimum(middle + half, edges + 1) - np.maximum(middle - half, edges)).clip(min=0)
+        return overlap / overlap.sum(axis=1, keepdims=True)
+
+    x1, y1, x2, y2 = boxes.astype(np.float32).T
+    return (along(y1, y2, rows)[:, :, None] * along(x1, x2, columns)[:, None]).reshape(-1, rows * columns)
+
+
+def most_distinct(vectors: np.ndarray, count: int) -> list[int]:
+    """Furthest-first by cosine, from the last row.
+
+    Most windows repeat sky, road or wall. A rare object is unlike the rest of its image, so it is kept.
+    """
+    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-6)
+    kept, nearest = [len(unit) - 1], np.full(len(unit), -1, np.float32)
+    while len(kept) < min(count, len(unit)):
+        np.maximum(nearest, unit @ unit[kept[-1]], out=nearest)
+        kept.append(int(nearest.argmin()))
+    return kept
+
+
+def share_among_classes(probabilities: np.ndarray, count: int) -> np.ndarray:
+    """The paper's rule: foreground proposals by score, evenly among predicted classes, then background."""
+    predicted, scores = probabilities.argmax(axis=1), probabilities[:, :-1].max(axis=1)
+    order = np.argsort(-scores, kind="stable")
+    place_in_class = np.empty(len(order))
+    for label in np.unique(predicted):
+        members = order[predicted[order] == label]
+        is_background = label == probabilities.shape[1] - 1
+        place_in_class[members] = np.inf if is_background else np.arange(len(members))
+    return order[np.argsort(place_in_class[order], kind="stable")][:count]
+
+
+def padded(rows: np.ndarray, count: int) -> np.ndarray:
+    """Exactly `count` rows. Repeats change no maximum; where there is nothing to repeat, zeros."""
+    return np.resize(rows, (count, *rows.shape[1:]))

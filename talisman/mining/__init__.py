@@ -1,0 +1,1 @@
+"""From stored vectors and known labels to a table of picks."""

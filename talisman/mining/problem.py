@@ -1,0 +1,30 @@
+"""Everything one selection may know. There is no place in it for the pool's labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from talisman.datasets.tables import IMAGES, Dataset
+from talisman.datasets.targets import Target
+
+# The labelled set of a fleet can be huge, and more of it than this teaches selection nothing new.
+_MOST_LABELED = 2000
+
+
+def paths_of(images: pa.Table) -> dict[str, str]:
+    return dict(zip(images["image_id"].to_pylist(), images["path"].to_pylist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Problem:
+    pool: pa.Table  # the candidates, as IMAGES
+    targets: Sequence[Target]
+    query: Dataset  # its boxes are the examples
+    labeled: Dataset = field(default_factory=Dataset.empty)
+    rejected: pa.Table = field(default_factory=IMAGES.empty_table)  # picks that a person turned down
+    pending: pa.Table = field(default_factory=IMAGES.empty_table)  # picks that are out for labelling
+
+    def labeled_sample(self) -> Dataset:
+        """Image ids are hashes, so the smallest are a fair sample, and a stable one as the set grows."""
+        return self.labeled.only(sorted(self.labeled.image_ids)[:_MOST_LABELED])

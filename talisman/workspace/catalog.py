@@ -1,0 +1,57 @@
+"""A workspace's tables. They hold no paths, so moving the images or the workspace changes no hash."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from talisman.datasets.tables import IMAGES, Dataset
+from talisman.errors import TalismanError
+from talisman.parquet import read_table, write_table
+from talisman.workspace.layout import Workspace
+
+
+class Catalog:
+    def __init__(self, workspace: Workspace) -> None:
+        self._folder = workspace.cache / "locations"
+
+    def remember(self, source: str, image_ids: Iterable[str], paths: Iterable[str]) -> None:
+        """Record where the images of one source are now."""
+        write_table(
+            self._folder / f"{source}.parquet", pa.table({"image_id": image_ids, "path": paths}, _LOCATIONS)
+        )
+
+    @cached_property
+    def _locations(self) -> pa.Table:
+        sources = sorted(self._folder.glob("*.parquet"))
+        if not sources:
+            raise TalismanError(
+                "This copy of the workspace has not found its images yet. Run `dvc repro fingerprint`."
+            )
+        return pa.concat_tables(map(read_table, sources)).combine_chunks()
+
+    def read_images(self, path: Path) -> pa.Table:
+        """An image that is nowhere to be found gets a path that says so."""
+        images = read_table(path)
+        rows = pc.index_in(images["image_id"], self._locations["image_id"])
+        lost = pc.binary_join_element_wise("(no file has the id ", images["image_id"], ")", "")
+        return images.add_column(1, "path", pc.coalesce(self._locations["path"].take(rows), lost)).cast(
+            IMAGES
+        )
+
+    def read(self, folder: Path) -> Dataset:
+        return Dataset(self.read_images(folder / "images.parquet"), read_table(folder / "boxes.parquet"))
+
+
+_LOCATIONS = pa.schema([("image_id", pa.string()), ("path", pa.string())])
+
+
+def write_images(path: Path, images: pa.Table) -> None:
+    write_table(path, images.drop_columns("path").sort_by("image_id"))
+
+
+def write_dataset(folder: Path, dataset: Dataset) -> None:
+    write_images(folder / "images.parquet", dataset.images)
+    write_table(folder / "boxes.parquet", dataset.boxes.sort_by("image_id"))

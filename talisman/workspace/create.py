@@ -1,0 +1,95 @@
+"""Making a workspace, and editing its `params.yaml` without losing the comments."""
+
+import io
+import shutil
+import subprocess
+import sysconfig
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+
+from talisman.errors import TalismanError
+from talisman.files import write_text
+from talisman.workspace.layout import Workspace
+from talisman.workspace.settings import FleetSettings, Round, StudySettings
+
+_DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
+_PREFECT_CONFIG = "[server]\nanalytics_enabled = false\n"
+_IGNORED = ["/.talisman/", "/data/", "/runs/", "/report.html"]
+
+
+def refuse_existing(root: Path) -> None:
+    for name in ("params.yaml", "dvc.yaml"):
+        if (root / name).exists():
+            raise TalismanError(
+                f"{root} already has a {name}. Edit that workspace, or choose another folder."
+            )
+
+
+def create_workspace(folder: Path, settings: StudySettings | FleetSettings) -> Workspace:
+    root = folder.absolute()
+    if not shutil.which("git"):
+        raise TalismanError("A workspace is a git repository, and git is not installed. Install it.")
+    templates = resources.files("talisman.workspace") / (
+        "fleet" if isinstance(settings, FleetSettings) else "study"
+    )
+    write_text(root / ".dvc/config", _DVC_CONFIG)
+    write_text(root / ".dvc/.gitignore", "/config.local\n/tmp\n/cache\n")
+    write_text(root / "prefect.toml", _PREFECT_CONFIG)
+    with (root / ".gitignore").open("a") as file:
+        file.write("".join(f"{pattern}\n" for pattern in _IGNORED))
+    subprocess.run(["git", "init", "--quiet", "--initial-branch=main", root], check=True, capture_output=True)
+    write_text(root / "dvc.yaml", (templates / "pipeline.yaml").read_text("utf-8"))
+    _write_settings(root, (templates / "settings.yaml").read_text("utf-8"), settings.model_dump())
+    link_command(root)
+    return Workspace(root)
+
+
+def link_command(root: Path) -> None:
+    """Lets the stages find this installation's `talisman` when its environment is not activated."""
+    link = root / ".talisman/bin/talisman"
+    link.parent.mkdir(parents=True, exist_ok=True)
+    command = Path(sysconfig.get_path("scripts")) / "talisman"
+    if command.exists() and link.resolve() != command.resolve():
+        link.unlink(missing_ok=True)
+        link.symlink_to(command)
+
+
+def update_settings(root: Path, changes: dict[str, Any]) -> None:
+    _write_settings(root, (root / "params.yaml").read_text("utf-8-sig"), changes)
+
+
+def extend_rounds(workspace: Workspace, count: int) -> None:
+    if count > len(workspace.study.rounds):
+        update_settings(
+            workspace.root, {"rounds": [Round.number(n).model_dump() for n in range(1, count + 1)]}
+        )
+
+
+def _write_settings(root: Path, template: str, values: dict[str, Any]) -> None:
+    yaml = YAML()
+    yaml.width = 4096
+    yaml.indent(sequence=4, offset=2)
+    document = yaml.load(template)
+    _fill(document, values)
+    text = io.StringIO()
+    yaml.dump(document, text)
+    write_text(root / "params.yaml", text.getvalue())
+
+
+def _fill(section: CommentedMap, values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        if isinstance(value, dict) and isinstance(section.get(name), dict):
+            _fill(section[name], value)
+        elif name == "rounds":  # one to a line, so that adding another is easy
+            section[name] = CommentedSeq(map(CommentedMap, value))
+            for entry in section[name]:
+                entry.fa.set_flow_style()
+        elif isinstance(value, list):
+            section[name] = CommentedSeq(value)
+            section[name].fa.set_flow_style()
+        else:
+            section[name] = value

@@ -1,0 +1,69 @@
+"""What `embed` and `select` work from, in either kind of workspace. Neither ever opens the truth table."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from talisman.datasets.tables import Dataset, among
+from talisman.datasets.targets import Target
+from talisman.embedding.vectors import Vectors
+from talisman.files import read_json
+from talisman.mining.problem import Problem
+from talisman.workspace.catalog import Catalog
+from talisman.workspace.fleet_data import fleet_labels
+from talisman.workspace.layout import Step, Workspace
+from talisman.workspace.models import given_checkpoint, latest_checkpoint, vectors_for
+
+
+def selection_inputs(workspace: Workspace, step: Step) -> tuple[Problem, str, Vectors | None]:
+    """The problem, the strategy's name, and the vectors that it reads."""
+    if workspace.is_fleet:
+        problem, strategy = _fleet_problem(workspace), workspace.fleet.strategy
+        latest, first = latest_checkpoint(workspace), given_checkpoint(workspace)
+    else:
+        assert step.strategy
+        problem, strategy = _study_problem(workspace, step), step.strategy
+        latest, first = (workspace.run(each) / "model.pth" for each in (step.previous, Step(step.seed)))
+    return problem, strategy, vectors_for(workspace, strategy, latest, first)
+
+
+def _study_problem(workspace: Workspace, step: Step) -> Problem:
+    catalog, folder = Catalog(workspace), workspace.seed_data(step.seed)
+    targets = [Target.parse(target) for target in workspace.settings.targets]
+    labeled = catalog.read(workspace.run(step.previous) / "labeled")
+    pool = catalog.read_images(folder / "pool.parquet")
+    picked = labeled.only(pool["image_id"].to_pylist())
+    query = _grown(workspace, catalog.read(folder / "query"), picked, targets)
+    return Problem(_without(pool, labeled.image_ids), targets, query, labeled)
+
+
+def _fleet_problem(workspace: Workspace) -> Problem:
+    catalog, snapshot = Catalog(workspace), workspace.snapshot
+    targets = [Target.parse(target) for target in read_json(workspace.data / "targets.json")]
+    returned = catalog.read(snapshot / "labels")
+    labeled, holdout = fleet_labels(workspace)
+    query = catalog.read(workspace.data / "examples")
+    known = [
+        *labeled.image_ids,
+        *holdout.image_ids,
+        *query.image_ids,
+        *catalog.read(workspace.data / "misses").image_ids,
+    ]
+    return Problem(
+        _without(catalog.read_images(snapshot / "pool.parquet"), known),
+        targets,
+        _grown(workspace, query, returned, targets),
+        labeled,
+        catalog.read_images(snapshot / "rejected.parquet"),
+        catalog.read_images(snapshot / "pending.parquet"),
+    )
+
+
+def _grown(workspace: Workspace, query: Dataset, picked: Dataset, targets: list[Target]) -> Dataset:
+    if not workspace.settings.select.grow_query:
+        return query
+    hits = pa.concat_tables([target.objects(picked) for target in targets])
+    return query.updated(picked.only(hits["image_id"].to_pylist()).with_boxes(hits))
+
+
+def _without(images: pa.Table, image_ids: list[str]) -> pa.Table:
+    return images.filter(pc.invert(among(images["image_id"], image_ids)))

@@ -1,0 +1,55 @@
+"""What keeps a stage from running twice at once, or outliving whatever started it."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from talisman.files import PARTIAL_SUFFIX
+from talisman.workspace.layout import Workspace
+from talisman.workspace.locks import locked
+
+OWNER_VARIABLE = "TALISMAN_OWNER_PID"
+
+
+def exit_with(owners: list[psutil.Process]) -> None:
+    """End this process and its children once any of `owners` is gone, even by `kill -9`."""
+
+    def is_alive(process: psutil.Process) -> bool:
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+    def watch() -> None:
+        while all(map(is_alive, owners)):
+            time.sleep(0.25)
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _owners() -> list[psutil.Process]:
+    """The shell and the DVC process above this stage, and the flow above those."""
+    owners = psutil.Process().parents()[:2] if "DVC_STAGE" in os.environ else []
+    if owners and "dvc" in " ".join(owners[0].cmdline()[:3]).partition(" -c ")[0]:
+        owners = owners[:1]  # the shell gave its place to this process
+    return owners + (
+        [psutil.Process(int(os.environ[OWNER_VARIABLE]))] if OWNER_VARIABLE in os.environ else []
+    )
+
+
+@contextmanager
+def guarded(workspace: Workspace) -> Iterator[None]:
+    exit_with(_owners())
+    with locked(workspace, "stage"):
+        for leftover in workspace.cache.rglob(f".*{PARTIAL_SUFFIX}"):
+            if leftover.is_file() and time.time() - leftover.stat().st_mtime > 3600:
+                leftover.unlink()
+        yield

@@ -1,0 +1,26 @@
+"""Read the labelled datasets into tables."""
+
+from talisman.datasets.manifest import SCAN_CACHE
+from talisman.datasets.reading import read_dataset
+from talisman.datasets.tables import Dataset
+from talisman.files import write_json
+from talisman.progress import say
+from talisman.workspace.catalog import write_dataset
+from talisman.workspace.layout import Step, Workspace
+
+
+def run(workspace: Workspace, _step: Step) -> None:
+    for name, path in workspace.datasets.items():
+        dataset = Dataset.empty()
+        if path:
+            reading = read_dataset(path, workspace.cache / SCAN_CACHE)
+            dataset = reading.dataset
+            say(f"Read {len(dataset):,} images and {dataset.boxes.num_rows:,} boxes from {path}")
+            for note in [
+                *reading.notes,
+                *(f"set aside {file}: {reason}" for file, reason in reading.skipped[:20]),
+            ]:
+                say(f"  {note}")
+        write_dataset(workspace.data / name, dataset)
+        if name == "dataset":
+            write_json(workspace.data / "classes.json", dataset.classes)

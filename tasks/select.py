@@ -1,0 +1,20 @@
+"""Pick the images to label next."""
+
+from talisman.files import write_json
+from talisman.mining.picks import Options, pick
+from talisman.parquet import write_table
+from talisman.progress import say
+from talisman.workspace.inputs import selection_inputs
+from talisman.workspace.layout import Step, Workspace
+
+
+def run(workspace: Workspace, step: Step) -> None:
+    problem, strategy, vectors = selection_inputs(workspace, step)
+    settings = workspace.settings.select.model_dump(exclude={"grow_query"})
+    picked = pick(
+        problem, vectors, Options(strategy, seed=[step.seed, step.round], **settings), workspace.cache
+    )
+    write_table(workspace.run(step) / "picks.parquet", picked.picks)
+    if workspace.is_fleet:
+        write_json(workspace.run(step) / "examples.json", picked.examples)
+    say(f"{strategy} picked {picked.picks.num_rows} of {problem.pool.num_rows:,} images")

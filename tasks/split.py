@@ -1,0 +1,29 @@
+"""Divide a study's dataset, and hide the pool's labels."""
+
+import pyarrow as pa
+
+from talisman.datasets.split import split_study
+from talisman.datasets.tables import IMAGES
+from talisman.datasets.targets import Target
+from talisman.progress import say
+from talisman.workspace.catalog import Catalog, write_dataset, write_images
+from talisman.workspace.layout import Step, Workspace
+
+
+def run(workspace: Workspace, step: Step) -> None:
+    settings, folder = workspace.study, workspace.seed_data(step.seed)
+    dataset = Catalog(workspace).read(workspace.data / "dataset")
+    targets = [Target.parse(target) for target in settings.targets]
+    split = split_study(dataset, targets, step.seed, **settings.split.model_dump())
+    no_attributes = pa.array([[]] * len(split.pool), IMAGES.field("attributes").type)
+    write_images(
+        folder / "pool.parquet",
+        split.pool.images.drop_columns("attributes").append_column("attributes", no_attributes),
+    )
+    write_dataset(folder / "truth", split.pool)
+    write_dataset(folder / "query", split.query)
+    write_dataset(folder / "test", split.test)
+    write_dataset(workspace.run(step) / "labeled", split.labeled)
+    say(
+        f"Seed set {len(split.labeled):,} images, query {len(split.query)}, pool {len(split.pool):,}, test {len(split.test):,}"
+    )

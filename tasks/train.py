@@ -1,0 +1,89 @@
+"""Train the detector on everything labelled so far."""
+
+import shutil
+from pathlib import Path
+
+from talisman.datasets.tables import Dataset
+from talisman.files import digest_file, digest_values, read_json
+from talisman.progress import say
+from talisman.workspace.catalog import Catalog
+from talisman.workspace.fleet_data import fleet_labels
+from talisman.workspace.layout import Step, Workspace
+from talisman.workspace.models import detector_config, given_checkpoint
+
+
+def run(workspace: Workspace, step: Step) -> None:
+    settings, folder = workspace.settings, workspace.run(step)
+    given = given_checkpoint(workspace)
+    continues = settings.retrain.start == "previous"
+    if workspace.is_fleet:
+        # Always from the model that was brought, so that the result depends on the labels alone.
+        dataset, _ = fleet_labels(workspace)
+        classes, start_from = dataset.classes, given if continues else None
+        continues = start_from is not None
+        if not len(dataset) or (given and not len(Catalog(workspace).read(workspace.snapshot / "labels"))):
+            say("No labels have come back yet, so there is nothing to train on")
+            (folder / "model").mkdir(parents=True, exist_ok=True)
+            return
+        output = folder / "model/model.pth"
+    else:
+        dataset, classes = (
+            Catalog(workspace).read(folder / "labeled"),
+            read_json(workspace.data / "classes.json"),
+        )
+        continues = continues and step.round > 0
+        start_from = workspace.run(step.previous) / "model.pth" if continues else given
+        output = folder / "model.pth"
+    _train(workspace, dataset, classes, start_from, continues, output, step.seed)
+
+
+def _train(
+    workspace: Workspace,
+    dataset: Dataset,
+    classes: list[str],
+    start_from: Path | None,
+    continues: bool,
+    output: Path,
+    seed: int,
+) -> None:
+    from talisman.detection.config import detector_classes
+    from talisman.detection.training import Training, train
+    from talisman.hardware import Hardware
+
+    settings, config = workspace.settings, detector_config(workspace)
+    schedule = settings.retrain if continues else settings.train
+    if start_from:
+        classes = list(dict.fromkeys([*detector_classes(config, start_from), *classes]))
+    inputs = digest_values(
+        [(workspace.fingerprints / name).read_text() for name in ("train", "detector")],
+        [
+            sorted(dataset.image_ids),
+            dataset.boxes.to_pydict(),
+            classes,
+            seed,
+            start_from and digest_file(start_from),
+        ],
+        [schedule.model_dump(), settings.train.processes, settings.precision],
+    )
+    # DVC deletes a stage's outs before it runs, so what a rerun resumes from lives outside them.
+    attempts = workspace.cache / "training" / digest_values(output.relative_to(workspace.root))
+    for stale in set(attempts.glob("*")) - {attempts / inputs}:
+        shutil.rmtree(stale)
+    say(f"Training on {len(dataset):,} images, {'from ' + str(start_from) if start_from else 'from scratch'}")
+    hardware = Hardware.choose(settings.device, settings.precision)
+    train(
+        Training(
+            config,
+            classes,
+            attempts / inputs,
+            output,
+            hardware,
+            seed,
+            start_from,
+            schedule.epochs,
+            schedule.lr_scale,
+            settings.train.processes,
+        ),
+        dataset,
+    )
+    shutil.rmtree(attempts)
