@@ -1,9 +1,6 @@
 """Divide a study's dataset, and hide the pool's labels."""
 
-import pyarrow as pa
-
 from talisman.datasets.split import split_study
-from talisman.datasets.tables import IMAGES
 from talisman.datasets.targets import Target
 from talisman.progress import say
 from talisman.workspace.catalog import Catalog, write_dataset, write_images
@@ -15,11 +12,7 @@ def run(workspace: Workspace, step: Step) -> None:
     dataset = Catalog(workspace).read(workspace.data / "dataset")
     targets = [Target.parse(target) for target in settings.targets]
     split = split_study(dataset, targets, step.seed, **settings.split.model_dump())
-    no_attributes = pa.array([[]] * len(split.pool), IMAGES.field("attributes").type)
-    write_images(
-        folder / "pool.parquet",
-        split.pool.images.drop_columns("attributes").append_column("attributes", no_attributes),
-    )
+    write_images(folder / "pool.parquet", split.pool.unlabeled())
     write_dataset(folder / "truth", split.pool)
     write_dataset(folder / "query", split.query)
     write_dataset(folder / "test", split.test)

@@ -1,6 +1,7 @@
 """The `talisman` command. Each command imports what it needs when it runs, so that start-up stays quick."""
 
 import errno
+import gc
 import sys
 
 import typer
@@ -21,6 +22,8 @@ app.command(hidden=True)(pipeline.stage)
 
 
 def main() -> None:
+    # Importing torch makes a million objects, none of them garbage. Not walking them saves a second.
+    gc.set_threshold(200_000)
     try:
         app()
     except TalismanError as error:
@@ -31,3 +34,5 @@ def main() -> None:
             "Free some space and run again; finished work is kept." if full else "Fix that and run again."
         )
         sys.exit(f"Error: {error.filename or 'a file'}: {error.strerror or error}. {advice}")
+    finally:
+        gc.freeze()

@@ -102,6 +102,11 @@ class Dataset:
     def without(self, image_ids: Iterable[str]) -> "Dataset":
         return self.only(set(self.image_ids).difference(image_ids))
 
+    def unlabeled(self) -> pa.Table:
+        """The images as a pool shows them: with no boxes, and no attributes either."""
+        nothing = pa.array([[]] * len(self), IMAGES.field("attributes").type)
+        return self.images.drop_columns("attributes").append_column("attributes", nothing)
+
     def with_boxes(self, boxes: pa.Table) -> "Dataset":
         return replace(self, boxes=boxes)
 

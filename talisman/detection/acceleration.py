@@ -1,6 +1,7 @@
 """Making a stock MMDetection model fast, while its box arithmetic stays in fp32."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -54,7 +55,7 @@ def _fold_batch_norms(model: nn.Module) -> None:
         children = list(parent.named_children())
         if list(getattr(parent, "order", ["conv", "norm"]))[:2] != ["conv", "norm"]:
             continue
-        for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+        for (conv_name, conv), (norm_name, norm) in pairwise(children):
             if type(conv) is nn.Conv2d and isinstance(norm, nn.BatchNorm2d | nn.SyncBatchNorm):
                 setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
                 setattr(parent, norm_name, nn.Identity())

@@ -21,6 +21,12 @@ class Step:
     def previous(self) -> "Step":
         return Step(self.seed, self.strategy, self.round - 1) if self.round > 1 else Step(self.seed)
 
+    def stage(self, name: str) -> str:
+        """What DVC calls this step's stage. It names a matrix's rounds by their zero-based place."""
+        if self.round:
+            return f"{name}@{self.seed}-{self.strategy}-after{self.round - 1}"
+        return f"{name}@{self.seed}" if name == "split" else f"{name}-seed@{self.seed}"
+
 
 @dataclass(frozen=True)
 class Workspace:
