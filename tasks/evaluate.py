@@ -66,7 +66,7 @@ def _evaluate_study(workspace: Workspace, step: Step) -> None:
 
 def _evaluate_fleet(workspace: Workspace, step: Step) -> None:
     folder, given = workspace.run(step), given_checkpoint(workspace)
-    holdout = fleet_labels(workspace)[1].without(
+    holdout = fleet_labels(workspace, Dataset.empty())[1].without(
         Catalog(workspace).read(workspace.data / "examples").image_ids
     )
     comparison = {}

@@ -8,11 +8,17 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from talisman.errors import TalismanError
 from talisman.files import PARTIAL_SUFFIX
 from talisman.workspace.layout import Workspace
 from talisman.workspace.locks import locked
 
-OWNER_VARIABLE = "TALISMAN_OWNER_PID"
+_OWNERS_VARIABLE = "TALISMAN_OWNERS"
+
+
+def owned_by_this_process() -> dict[str, str]:
+    """Environment under which a stage ends when this process does, or any that owns it in turn."""
+    return {_OWNERS_VARIABLE: f"{os.environ.get(_OWNERS_VARIABLE, '')} {os.getpid()}"}
 
 
 def exit_with(owners: list[psutil.Process]) -> None:
@@ -40,9 +46,10 @@ def _owners() -> list[psutil.Process]:
     owners = psutil.Process().parents()[:2] if "DVC_STAGE" in os.environ else []
     if owners and "dvc" in " ".join(owners[0].cmdline()[:3]).partition(" -c ")[0]:
         owners = owners[:1]  # the shell gave its place to this process
-    return owners + (
-        [psutil.Process(int(os.environ[OWNER_VARIABLE]))] if OWNER_VARIABLE in os.environ else []
-    )
+    try:
+        return owners + [psutil.Process(int(pid)) for pid in os.environ.get(_OWNERS_VARIABLE, "").split()]
+    except psutil.NoSuchProcess as error:
+        raise TalismanError("The run that started this stage has ended. Start it again.") from error
 
 
 @contextmanager

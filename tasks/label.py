@@ -19,5 +19,6 @@ def run(workspace: Workspace, step: Step) -> None:
     write_dataset(folder / "labeled", labeled.updated(picked))
     write_json(folder / "yield.json", counts)
     say(
-        f"Labelled {len(picked)} images and {picked.boxes.num_rows} boxes; {counts['target_images_picked']} images hold a target"
+        f"Labelled {len(picked)} images and {picked.boxes.num_rows} boxes; "
+        f"{counts['target_images_picked']} images hold a target"
     )

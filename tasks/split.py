@@ -18,5 +18,6 @@ def run(workspace: Workspace, step: Step) -> None:
     write_dataset(folder / "test", split.test)
     write_dataset(workspace.run(step) / "labeled", split.labeled)
     say(
-        f"Seed set {len(split.labeled):,} images, query {len(split.query)}, pool {len(split.pool):,}, test {len(split.test):,}"
+        f"Seed set {len(split.labeled):,} images, query {len(split.query)}, "
+        f"pool {len(split.pool):,}, test {len(split.test):,}"
     )

@@ -18,10 +18,11 @@ def run(workspace: Workspace, step: Step) -> None:
     continues = settings.retrain.start == "previous"
     if workspace.is_fleet:
         # Always from the model that was brought, so that the result depends on the labels alone.
-        dataset, _ = fleet_labels(workspace)
+        returned = Catalog(workspace).read(workspace.snapshot / "labels")
+        dataset, _ = fleet_labels(workspace, returned)
         classes, start_from = dataset.classes, given if continues else None
         continues = start_from is not None
-        if not len(dataset) or (given and not len(Catalog(workspace).read(workspace.snapshot / "labels"))):
+        if not len(dataset) or (given and not len(returned)):
             say("No labels have come back yet, so there is nothing to train on")
             (folder / "model").mkdir(parents=True, exist_ok=True)
             return

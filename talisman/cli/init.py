@@ -34,6 +34,7 @@ def init(
     embedder: Annotated[str | None, Option(help="dinov2, or detector for the paper's features.")] = None,
 ) -> None:
     """Make a study workspace (--dataset) or a fleet workspace (--inbox)."""
+    from talisman.workspace.layout import Step
     from talisman.workspace.setup import start_fleet, start_study
 
     study = {"preset": preset, "rounds": rounds, "strategies": strategies, "seeds": seeds}
@@ -57,7 +58,11 @@ def init(
         start_study(folder, dataset, target or [], preset or "cpu", rounds, names, whole or None, **shared)
         print(f"Made the study {folder}. In it, run `talisman run` or `dvc repro`.")
     elif inbox:
-        start_fleet(folder, inbox, target or [], fleet, **shared)
+        from talisman.tasks import fingerprint, snapshot
+
+        workspace = start_fleet(folder, inbox, target or [], fleet, **shared)
+        for stage in (fingerprint, snapshot):  # so that `status` and `labels import` know the inbox at once
+            stage.run(workspace, Step())
         print(f"Made the fleet workspace {folder}. In it, run `talisman doctor`, then `talisman nightly`.")
 
 

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from talisman.cli import init, inspect, pipeline
+from talisman.cli import audit, init, inspect, labels, mine, pipeline
 from talisman.errors import TalismanError
 
 app = typer.Typer(
@@ -16,8 +16,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(inspect.inspect)
-app.command()(init.init)
+for command in (
+    mine.mine,
+    mine.embed,
+    inspect.inspect,
+    init.init,
+    audit.doctor,
+    pipeline.run,
+    pipeline.nightly,
+    pipeline.serve,
+    audit.status,
+    audit.why,
+    audit.report,
+):
+    app.command()(command)
+app.add_typer(labels.app, name="labels")
 app.command(hidden=True)(pipeline.stage)
 
 

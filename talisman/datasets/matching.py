@@ -27,8 +27,11 @@ class Imported:
     notes: list[str]
 
 
-def match_images(labels: Labels, known: pa.Table) -> Imported:
-    """`known` is an IMAGES table. An ambiguous name or a contradiction is an error, and nothing matches."""
+def match_images(labels: Labels, known: pa.Table, finished: bool = False) -> Imported:
+    """`known` is an IMAGES table. An ambiguous name or a contradiction is an error, and nothing matches.
+
+    With `finished`, an image with no boxes is empty, and pre-labels are accepted labels.
+    """
     rows = {image_id: positions[0] for image_id, positions in rows_by_image(known).items()}
     index = _Index(known, labels.source)
     matched: dict[str, Record] = {}
@@ -47,6 +50,9 @@ def match_images(labels: Labels, known: pa.Table) -> Imported:
 
     counts = labels.counts.copy()
     status: dict[str, str] = {image_id: _status(record) for image_id, record in matched.items()}
+    if finished:
+        vouched = {"unmarked": "empty", "prelabeled": "labeled"}
+        status = {image_id: vouched.get(state, state) for image_id, state in status.items()}
     placed = [
         _place(record, known.slice(rows[image_id], 1).to_pylist()[0], labels.source, counts)
         for image_id, record in matched.items()

@@ -68,6 +68,7 @@ class LossWatchHook(Hook):
         if time.monotonic() - self._last_line >= 10 and is_main_process():
             done = (runner.iter + 1) / runner.max_iters
             say(
-                f"Training: epoch {runner.epoch + 1} of {runner.max_epochs}, {done:.0%}, loss {np.mean(self._losses):.3f}"
+                f"Training: epoch {runner.epoch + 1} of {runner.max_epochs}, {done:.0%}, "
+                f"loss {np.mean(self._losses):.3f}"
             )
             self._losses, self._last_line = [], time.monotonic()

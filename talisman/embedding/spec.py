@@ -14,6 +14,7 @@ from talisman.files import digest_file, digest_values
 from talisman.hub import hub_file
 
 EMBEDDERS = ("dinov2", "detector")
+DEVICES = ("auto", "cpu", "cuda")
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 # Raise this when a change to an embedder makes stored vectors incomparable with new ones.
 _RECIPE = 1
@@ -40,6 +41,8 @@ class EmbedderSpec:
     def __post_init__(self) -> None:
         if self.name not in EMBEDDERS:
             raise unknown("embedder", self.name, EMBEDDERS)
+        if self.device not in DEVICES:
+            raise unknown("device", self.device, DEVICES)
         if self.name == "detector" and self.detector is None:
             raise TalismanError(
                 "The detector embedder, and strategies that read a detector's output, need a trained "

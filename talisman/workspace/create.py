@@ -4,6 +4,8 @@ import io
 import shutil
 import subprocess
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -18,11 +20,11 @@ from talisman.workspace.settings import FleetSettings, Round, StudySettings
 
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 _PREFECT_CONFIG = "[server]\nanalytics_enabled = false\n"
-_IGNORED = ["/.talisman/", "/data/", "/runs/", "/report.html"]
+_IGNORED = ["/.talisman/", "/data/", "/runs/", "/report.html", "/ledger/", "/batches/", "/exports/"]
 
 
 def refuse_existing(root: Path) -> None:
-    for name in ("params.yaml", "dvc.yaml"):
+    for name in ("params.yaml", "dvc.yaml", ".dvc", "prefect.yaml", "prefect.toml"):
         if (root / name).exists():
             raise TalismanError(
                 f"{root} already has a {name}. Edit that workspace, or choose another folder."
@@ -44,6 +46,8 @@ def create_workspace(folder: Path, settings: StudySettings | FleetSettings) -> W
     subprocess.run(["git", "init", "--quiet", "--initial-branch=main", root], check=True, capture_output=True)
     write_text(root / "dvc.yaml", (templates / "pipeline.yaml").read_text("utf-8"))
     _write_settings(root, (templates / "settings.yaml").read_text("utf-8"), settings.model_dump())
+    if isinstance(settings, FleetSettings):
+        _write_work_pool_file(root, (templates / "work_pool.yaml").read_text("utf-8"))
     link_command(root)
     return Workspace(root)
 
@@ -70,14 +74,25 @@ def extend_rounds(workspace: Workspace, count: int) -> None:
 
 
 def _write_settings(root: Path, template: str, values: dict[str, Any]) -> None:
+    with _editing(root / "params.yaml", template) as document:
+        _fill(document, values)
+
+
+def _write_work_pool_file(root: Path, template: str) -> None:
+    with _editing(root / "prefect.yaml", template) as document:
+        document["pull"][0]["prefect.deployments.steps.set_working_directory"]["directory"] = str(root)
+
+
+@contextmanager
+def _editing(path: Path, template: str) -> Iterator[CommentedMap]:
     yaml = YAML()
     yaml.width = 4096
     yaml.indent(sequence=4, offset=2)
     document = yaml.load(template)
-    _fill(document, values)
+    yield document
     text = io.StringIO()
     yaml.dump(document, text)
-    write_text(root / "params.yaml", text.getvalue())
+    write_text(path, text.getvalue())
 
 
 def _fill(section: CommentedMap, values: dict[str, Any]) -> None:

@@ -7,8 +7,8 @@ from talisman.workspace.catalog import Catalog
 from talisman.workspace.layout import Workspace
 
 
-def fleet_labels(workspace: Workspace) -> tuple[Dataset, Dataset]:
-    """(Training set, holdout). They share no image and no video.
+def fleet_labels(workspace: Workspace, returned: Dataset) -> tuple[Dataset, Dataset]:
+    """(Training set, holdout), given the labels that came back. They share no image and no video.
 
     Without a `holdout`, the test split of `labeled` is the holdout, if it has another split too.
     """
@@ -17,7 +17,7 @@ def fleet_labels(workspace: Workspace) -> tuple[Dataset, Dataset]:
     test_ids = given.images["image_id"].filter(pc.equal(given.images["split"], "test")).to_pylist()
     if not len(holdout) and len(test_ids) < len(given):
         holdout = given.only(test_ids)
-    labeled = given.updated(catalog.read(workspace.snapshot / "labels"))
+    labeled = given.updated(returned)
     same_video = among(labeled.images["video"], holdout.images["video"].drop_null().to_pylist())
     return labeled.without(
         [*holdout.image_ids, *labeled.images["image_id"].filter(same_video).to_pylist()]

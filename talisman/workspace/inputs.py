@@ -40,16 +40,10 @@ def _fleet_problem(workspace: Workspace) -> Problem:
     catalog, snapshot = Catalog(workspace), workspace.snapshot
     targets = [Target.parse(target) for target in read_json(workspace.data / "targets.json")]
     returned = catalog.read(snapshot / "labels")
-    labeled, holdout = fleet_labels(workspace)
+    labeled, _ = fleet_labels(workspace, returned)
     query = catalog.read(workspace.data / "examples")
-    known = [
-        *labeled.image_ids,
-        *holdout.image_ids,
-        *query.image_ids,
-        *catalog.read(workspace.data / "misses").image_ids,
-    ]
     return Problem(
-        _without(catalog.read_images(snapshot / "pool.parquet"), known),
+        catalog.read_images(snapshot / "pool.parquet"),
         targets,
         _grown(workspace, query, returned, targets),
         labeled,

@@ -39,6 +39,12 @@ class Workspace:
             raise TalismanError(f"{root} is not a workspace. Go to one, or make one with `talisman init`.")
         return cls(root)
 
+    @classmethod
+    def fleet_at(cls, folder: str | Path = ".") -> "Workspace":
+        workspace = cls.at(folder)
+        _ = workspace.fleet  # refuses a study
+        return workspace
+
     @cached_property
     def settings(self) -> StudySettings | FleetSettings:
         return read_settings(self.root / "params.yaml")
@@ -84,6 +90,11 @@ class Workspace:
     def snapshot(self) -> Path:
         """A fleet's inbox and ledger as the stages see them."""
         return self.data / "snapshot"
+
+    @property
+    def ledger(self) -> Path:
+        """A fleet's record of picks, labels and models: the one thing that cannot be made again."""
+        return self.root / "ledger"
 
     @property
     def cache(self) -> Path:

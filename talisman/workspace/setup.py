@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from talisman.datasets.images import IMAGE_SUFFIXES
 from talisman.datasets.manifest import SCAN_CACHE
 from talisman.datasets.reading import read_dataset
 from talisman.datasets.scan import absolute, list_files
+from talisman.datasets.sidecar import read_sidecar
 from talisman.datasets.split import split_study
+from talisman.datasets.tables import Dataset
 from talisman.datasets.targets import Target
 from talisman.detector_files import DetectorFiles, find_config
 from talisman.errors import TalismanError
@@ -83,10 +86,14 @@ def start_fleet(
     if uses_detector and not detector:
         raise TalismanError("--embedder detector needs a model. Give --config and --checkpoint.")
     list_files(inbox, IMAGE_SUFFIXES)
+    if sidecar := files.get("sidecar"):
+        read_sidecar(sidecar, [], inbox)
     with _scan_cache(folder) as cache:
-        for name, path in files.items():
-            if path and name != "sidecar":
-                read_dataset(path, cache)
+        given = [
+            read_dataset(path, cache).dataset for name, path in files.items() if path and name != "sidecar"
+        ]
+        for target in targets:
+            Target.parse(target).check(reduce(Dataset.updated, given))
         return create_workspace(folder, settings)
 
 

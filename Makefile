@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+export DVC_NO_ANALYTICS := 1
+
+.PHONY: install demo test lint test-label-studio label-studio
+
+install: .venv/installed
+
+# overrides.txt swaps mmcv's OpenCV, which needs libGL, for the headless build.
+.venv/installed: pyproject.toml constraints.txt overrides.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Talisman needs Python 3.11 or later. Run make with PYTHON=python3.11.")'
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--constraints constraints.txt --overrides overrides.txt --editable '.[dev]' opencv-python-headless
+	touch $@
+
+demo: install
+	test -f data/demo/labels/det_val.json || python -m talisman.datasets.synthetic data/demo
+	talisman run
+
+test: lint
+	pytest --numprocesses 2 --dist loadfile
+
+# mypy cannot follow the mapping of four folders onto one package, so it is shown the mapped tree.
+lint: install
+	ruff check .
+	ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed/talisman
+	ln -s $(addprefix $(CURDIR)/,$(wildcard talisman/*) flows tasks) build/typed/talisman/
+	cd build/typed && mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p talisman
+
+# Label Studio pins its own versions of much that Talisman uses, so it gets its own environment.
+.venv-label-studio/bin/label-studio: | install
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-label-studio
+	$(BIN)/uv pip install --quiet --python .venv-label-studio/bin/python --compile-bytecode label-studio
+
+label-studio: .venv-label-studio/bin/label-studio
+	sh scripts/label-studio.sh .venv-label-studio/data 8080
+
+test-label-studio: .venv-label-studio/bin/label-studio
+	pytest tests/labeling/test_label_studio.py

@@ -1,0 +1,68 @@
+"""Commands that need no workspace."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Images = Annotated[str, Argument(help="A folder or s3:// URL of images and clips.")]
+Out = Annotated[Path, Option(help="Where results go. A second run reuses the vectors there.")]
+Embedder = Annotated[str, Option(help="dinov2, or detector for the paper's features.")]
+Config = Annotated[str | None, Option(help="An MMDetection config. With dinov2, it supplies the regions.")]
+Checkpoint = Annotated[Path | None, Option(help="Its trained weights.")]
+Model = Annotated[str | None, Option(help="Another timm model, or a folder with one, in place of DINOv2.")]
+Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+
+
+def mine(
+    images: Images,
+    query: Annotated[Path, Option(help="A label file. All its boxes are examples of what to find.")],
+    budget: Annotated[int, Option(min=1, help="How many images to pick.")],
+    out: Out,
+    strategy: Annotated[str, Option(help="gcmi, flmi, or any other strategy.")] = "gcmi",
+    embedder: Embedder = "dinov2",
+    config: Config = None,
+    checkpoint: Checkpoint = None,
+    model: Model = None,
+    device: Device = "auto",
+    per_video: Annotated[int | None, Option(min=1, help="The most picks from one clip.")] = None,
+) -> None:
+    """Pick from a folder the images that best match a few boxes."""
+    from talisman.embedding.spec import DINOV2
+    from talisman.mining import folder
+
+    picks = folder.mine(
+        images,
+        query,
+        budget,
+        out,
+        strategy=strategy,
+        embedder=embedder,
+        config=config,
+        checkpoint=checkpoint,
+        model=model or DINOV2,
+        device=device,
+        per_video=per_video,
+    )
+    print(f"Picked {picks.num_rows} images: {out / 'picks.parquet'}\nReview them: {out / 'review.html'}")
+
+
+def embed(
+    images: Images,
+    out: Out,
+    embedder: Embedder = "dinov2",
+    config: Config = None,
+    checkpoint: Checkpoint = None,
+    model: Model = None,
+    device: Device = "auto",
+    ray_address: Annotated[str | None, Option(help="Embed on this Ray cluster.")] = None,
+) -> None:
+    """Embed a folder's images into a Parquet store."""
+    from talisman.detector_files import DetectorFiles
+    from talisman.embedding.spec import DINOV2, EmbedderSpec
+    from talisman.mining.folder import embed_folder
+
+    spec = EmbedderSpec(
+        embedder, DetectorFiles.given(config, checkpoint), model=model or DINOV2, device=device
+    )
+    print(f"Vectors: {embed_folder(images, out, spec, ray_address).store.location}")

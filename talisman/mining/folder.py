@@ -1,0 +1,83 @@
+"""Embedding and mining a folder of images, with no workspace, training or server."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from talisman.datasets.inbox import scan_inbox
+from talisman.datasets.reading import read_dataset
+from talisman.datasets.scan import OWN_FOLDER_MARK
+from talisman.datasets.tables import among
+from talisman.datasets.targets import Target
+from talisman.detector_files import DetectorFiles
+from talisman.embedding.spec import DINOV2, EmbedderSpec
+from talisman.embedding.vectors import Vectors
+from talisman.errors import TalismanError
+from talisman.mining.picks import Options, pick
+from talisman.mining.problem import Problem, paths_of
+from talisman.parquet import write_table
+from talisman.progress import say
+from talisman.reporting.review import write_review
+from talisman.selection.strategies import strategy_named
+
+
+def _scan(images: str | Path, out: Path) -> pa.Table:
+    inbox = scan_inbox(str(images), out / OWN_FOLDER_MARK)
+    inbox.report_skipped()
+    if not inbox.images.num_rows:
+        raise TalismanError(f"There is no readable image or clip in {images}. Check the path.")
+    return inbox.images
+
+
+def embed_folder(
+    images: str | Path, out: Path, spec: EmbedderSpec, ray_address: str | None = None
+) -> Vectors:
+    """Fill the store in `out`, and list the images in `out/images.parquet`."""
+    vectors, found = Vectors(spec, out.absolute() / "store", ray_address), _scan(images, out.absolute())
+    vectors.ensure(paths_of(found))
+    write_table(out / "images.parquet", found)
+    return vectors
+
+
+def mine(
+    images: str | Path,
+    query: str | Path,
+    budget: int,
+    out: str | Path,
+    *,
+    strategy: str = "gcmi",
+    embedder: str = "dinov2",
+    config: str | Path | None = None,
+    checkpoint: str | Path | None = None,
+    model: str = DINOV2,
+    device: str = "auto",
+    per_video: int | None = None,
+) -> pa.Table:
+    """Pick the `budget` images under `images` that best match the boxes of the label file `query`.
+
+    Writes `out/picks.parquet` and `out/review.html`, and returns the picks. Vectors stay in `out`, so
+    another call embeds only what is new. With dinov2, a `config` and `checkpoint` supply the regions.
+    """
+    if budget < 1:
+        raise TalismanError(f"The budget must be 1 or more, not {budget}.")
+    folder, reads = Path(out).absolute(), strategy_named(strategy).reads
+    spec = EmbedderSpec(embedder, DetectorFiles.given(config, checkpoint), model=model, device=device)
+    if reads == "detector":
+        spec = replace(spec, name="detector")
+    reading = read_dataset(Path(query))
+    for file, reason in reading.skipped:
+        say(f"Left out of the query: {file}: {reason}")
+    examples = reading.dataset.with_boxes(reading.dataset.objects)
+    if not examples.classes:
+        raise TalismanError(f"Every box in {query} is marked difficult or crowd. Give some plain examples.")
+    found = _scan(images, folder)
+    pool = found.filter(pc.invert(among(found["image_id"], examples.image_ids))).sort_by("image_id")
+    problem = Problem(pool, [Target(name) for name in examples.classes], examples)
+    vectors = None if reads == "nothing" else Vectors(spec, folder / "store")
+    options = Options(strategy, budget, caps={"video": per_video} if per_video else {})
+    picked = pick(problem, vectors, options, folder / OWN_FOLDER_MARK)
+    write_table(folder / "picks.parquet", picked.picks)
+    write_review(folder / "review.html", "Talisman picks", picked.picks.to_pylist(), picked.examples)
+    return picked.picks

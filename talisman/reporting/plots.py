@@ -1,0 +1,53 @@
+"""A study's curves: a line per strategy, with a band from the lowest seed to the highest."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from talisman.reporting.pages import data_url
+
+Metrics = dict[str, Any]
+Series = Callable[[Sequence[Metrics]], Sequence[float | None]]  # from one seed's rounds, a value per round
+Runs = Mapping[str, Sequence[Sequence[Metrics]]]  # strategy -> seed -> round, from round 0
+
+
+def curves(
+    runs: Runs, title: str, x_label: str, x: Series, y: Series, guides: Mapping[str, Series] | None = None
+) -> dict[str, str]:
+    """`guides` are dashed lines to compare with."""
+
+    def stacked(series: Series, seeds: Sequence[Sequence[Metrics]]) -> np.ndarray:
+        rounds = min(map(len, seeds))
+        return np.array([series(seed[:rounds]) for seed in seeds], dtype=float)
+
+    # A `$` in a class name is not the start of a formula.
+    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "svg.hashsalt": "talisman"}):
+        figure = Figure(figsize=(4.6, 3.1), layout="constrained")
+        axes = figure.subplots()
+        palette = [*matplotlib.colormaps["tab10"].colors, *matplotlib.colormaps["Dark2"].colors]
+        for (strategy, seeds), colour in zip(runs.items(), palette * 9, strict=False):
+            xs, ys = stacked(x, seeds).mean(axis=0), stacked(y, seeds)
+            axes.plot(xs, ys.mean(axis=0), marker="o", markersize=4, label=strategy, color=colour)
+            axes.fill_between(xs, ys.min(axis=0), ys.max(axis=0), alpha=0.15, color=colour, linewidth=0)
+        longest = max(runs.values(), key=lambda seeds: min(map(len, seeds)))
+        for (name, guide), style in zip((guides or {}).items(), ("--", ":"), strict=False):
+            axes.plot(
+                stacked(x, longest).mean(axis=0),
+                stacked(guide, longest).mean(axis=0),
+                style,
+                color="gray",
+                label=name,
+            )
+        axes.set(title=title, xlabel=x_label)
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+        axes.legend(frameon=False, fontsize=8)
+        content = io.BytesIO()
+        figure.savefig(content, format="svg", metadata={"Date": None})
+    return {"title": title, "picture": data_url(content.getvalue(), "svg+xml")}

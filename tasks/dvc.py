@@ -1,0 +1,90 @@
+"""Running DVC as a subprocess that never outlives its caller."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from talisman.errors import TalismanError
+from talisman.progress import say
+from talisman.tasks.guard import owned_by_this_process
+from talisman.workspace.layout import Workspace
+
+_CHATTER = (
+    "> env PATH",
+    "Updating lock",
+    "Generating lock",
+    "To track",
+    "To enable",
+    "\tgit add",
+    "\tdvc config",
+    "Use `dvc push`",
+)
+
+
+class StageDiedError(TalismanError):
+    """A stage ended without saying why, as when it is killed. Running it again may well work."""
+
+
+def run_dvc(workspace: Workspace, arguments: Sequence[str], log: Callable[[str], None] = say) -> None:
+    _mend_after_kill(workspace)
+    environment = {
+        **os.environ,
+        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
+        "DVC_NO_ANALYTICS": "1",
+        **owned_by_this_process(),
+    }
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "dvc", "--wait-for-lock", *arguments],
+        cwd=workspace.root,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    )
+    ours, theirs = [], []
+    try:
+        assert process.stdout
+        for line in map(str.rstrip, process.stdout):
+            if line.startswith("Error: "):
+                ours.append(line.removeprefix("Error: "))
+            elif line.startswith("ERROR: "):
+                theirs.append(line.removeprefix("ERROR: "))
+            elif line and not line.startswith(_CHATTER):
+                log(line)
+        process.wait()
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    if process.returncode and ours:
+        raise TalismanError(ours[0])
+    if process.returncode:
+        cause = theirs[-1] if theirs else "it was killed"
+        raise StageDiedError(f"DVC stopped: {cause}. Finished work is kept; run again to continue.")
+
+
+def reproduce_stage(workspace: Workspace, stage: str, log: Callable[[str], None] = say) -> None:
+    run_dvc(workspace, ["repro", "--single-item", stage], log)
+
+
+def outdated(workspace: Workspace) -> set[str]:
+    """The stages whose own deps, params or outs have changed."""
+    lines: list[str] = []
+    run_dvc(workspace, ["status", "--json"], lines.append)
+    return set(json.loads(lines[-1]))
+
+
+def _mend_after_kill(workspace: Workspace) -> None:
+    """DVC writes this file in place, and refuses to start if a kill left it empty."""
+    lock = workspace.root / ".dvc/tmp/rwlock"
+    with suppress(FileNotFoundError):
+        if not lock.stat().st_size:
+            lock.unlink()

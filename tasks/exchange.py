@@ -1,0 +1,116 @@
+"""Sending a fleet's pending images out to people, and taking their labels back."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from talisman.datasets.records import Labels
+from talisman.datasets.tables import IMAGES, among
+from talisman.detector_files import DetectorFiles
+from talisman.errors import TalismanError, unknown
+from talisman.evaluation.comparison import FOUND_SCORE
+from talisman.evaluation.detections import detect
+from talisman.labeling import label_studio
+from talisman.labeling.exports import EXPORTERS, Handout
+from talisman.labeling.intake import Intake, take_labels
+from talisman.labeling.ledger import open_ledger
+from talisman.labeling.records import boxes_by_image, images_in, labeled_dataset
+from talisman.mining.problem import paths_of
+from talisman.progress import say
+from talisman.workspace.catalog import Catalog
+from talisman.workspace.layout import Workspace
+from talisman.workspace.models import detector_config, given_checkpoint
+
+
+def _classes(workspace: Workspace) -> list[str]:
+    with open_ledger(workspace.ledger) as ledger:
+        known = [name for batch in ledger.batches()[-1:] for name in batch["classes"]]
+        return list(dict.fromkeys([*known, *labeled_dataset(ledger).classes]))
+
+
+def import_labels(workspace: Workspace, labels: Labels, finished: bool = False) -> Intake:
+    scanned = workspace.snapshot / "pool.parquet"
+    pool = Catalog(workspace).read_images(scanned) if scanned.exists() else IMAGES.empty_table()
+    classes = _classes(workspace)
+    with open_ledger(workspace.ledger, write=True) as ledger:
+        return take_labels(ledger, labels, pool, classes, finished)
+
+
+def export_batch(
+    workspace: Workspace, batch: str | None, form: str, folder: Path | None, prelabels: bool
+) -> tuple[Path, int]:
+    """Write the batch's pending images for a labelling tool. By default the batch is the newest."""
+    if form not in EXPORTERS:
+        raise unknown("format", form, EXPORTERS)
+    with open_ledger(workspace.ledger) as ledger:
+        batches = [each["id"] for each in ledger.batches()]
+        if not batches:
+            raise TalismanError("There is no batch yet. Run `talisman nightly` first.")
+        batch = Path(batch).name if batch else batches[-1]
+        if batch not in batches:
+            raise unknown("batch", batch, batches)
+        image_ids = [pick["image_id"] for pick in ledger.picks(batch)]
+    folder = folder or workspace.root / "exports" / batch / form
+    if any((folder / name).exists() for name in ("tasks.json", "annotations.xml", "annotations.json")):
+        raise TalismanError(
+            f"{folder} already holds an export, which may have labels in it by now. Choose another --out."
+        )
+    handout = _handout(workspace, image_ids, prelabels)
+    EXPORTERS[form](handout, folder)
+    return folder, handout.images.num_rows
+
+
+def pull_labels(workspace: Workspace) -> None:
+    with label_studio.connect(workspace.fleet.nightly.label_studio_project) as project:
+        if project:
+            with open_ledger(workspace.ledger) as ledger:
+                known = ledger.images()
+            say(f"From Label Studio. {import_labels(workspace, project.labels(known))}")
+
+
+def push_pending(workspace: Workspace) -> None:
+    """Give each pending image that has no task one, whichever night it is from."""
+    settings = workspace.fleet.nightly
+    with label_studio.connect(settings.label_studio_project) as project:
+        if not project:
+            return
+        with open_ledger(workspace.ledger) as ledger:
+            states = ledger.states()
+        project.withdraw({image_id for image_id, state in states.items() if state == "rejected"})
+        if (
+            unsent := {image_id for image_id, state in states.items() if state == "pending"}
+            - project.image_ids()
+        ):
+            project.send(_handout(workspace, unsent, settings.prelabels))
+            say(f"Sent {len(unsent)} tasks to Label Studio")
+
+
+def _handout(workspace: Workspace, image_ids: Collection[str], prelabels: bool) -> Handout:
+    with open_ledger(workspace.ledger) as ledger:
+        images, models = images_in(ledger, ["pending"]), ledger.models()
+    images = images.filter(among(images["image_id"], image_ids))
+    boxes = {}
+    if prelabels:
+        boxes = boxes_by_image(_model_boxes(workspace, models[-1]["path"] if models else None, images))
+        with open_ledger(workspace.ledger, write=True) as ledger:
+            ledger.add_prelabels(boxes)
+    named = (box["label"] for each in boxes.values() for box in each)
+    return Handout(images, list(dict.fromkeys([*_classes(workspace), *named])), boxes)
+
+
+def _model_boxes(workspace: Workspace, trained: str | None, images: pa.Table) -> pa.Table:
+    checkpoint, settings = (
+        workspace.root / trained if trained else given_checkpoint(workspace),
+        workspace.settings,
+    )
+    if not checkpoint:
+        raise TalismanError("Pre-labels come from a model, and there is none yet. Turn `prelabels` off.")
+    found = detect(
+        DetectorFiles(detector_config(workspace), checkpoint),
+        paths_of(images),
+        settings.device,
+        settings.precision,
+    )
+    return found.filter(pc.greater_equal(found["score"], FOUND_SCORE))

@@ -1,0 +1,135 @@
+"""Moving a fleet's results out of DVC's hands and into the ledger. Each step can be repeated safely."""
+
+import shutil
+from datetime import datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from talisman.datasets.tables import among
+from talisman.files import digest_file, digest_values, read_json, replacing
+from talisman.labeling.ledger import Ledger, Row, now, open_ledger
+from talisman.labeling.records import keep_images
+from talisman.mining.picks import PICKS
+from talisman.parquet import read_table, write_table
+from talisman.reporting.review import write_review
+from talisman.workspace.catalog import Catalog
+from talisman.workspace.layout import Step, Workspace
+from talisman.workspace.models import latest_checkpoint
+
+
+def _inputs(workspace: Workspace) -> str:
+    """All that calls for a new batch when it changes, new images aside."""
+    snapshot, data = workspace.snapshot, workspace.data
+    files = [
+        snapshot / "labels/boxes.parquet",
+        snapshot / "labels/images.parquet",
+        snapshot / "rejected.parquet",
+    ]
+    files += [data / "examples/boxes.parquet", data / "labeled/boxes.parquet"]
+    tables = [
+        read_table(file).to_pydict() for file in files
+    ]  # their bytes would change with pyarrow's version
+    return digest_values(
+        tables,
+        read_json(data / "targets.json"),
+        read_json(snapshot / "model.json"),
+        workspace.fleet.select.min_similarity,
+    )
+
+
+def _pool_ids(workspace: Workspace) -> list[str]:
+    return read_table(workspace.snapshot / "pool.parquet", ["image_id"])["image_id"].to_pylist()
+
+
+def reason_to_hold(workspace: Workspace) -> str | None:
+    """Why no batch is due, if none is."""
+    with open_ledger(workspace.ledger) as ledger:
+        pending = ledger.counts()["pending"]
+        if pending >= workspace.fleet.nightly.max_pending:
+            return f"{pending} images are still out, which reaches `nightly.max_pending`"
+        if not (pool_ids := _pool_ids(workspace)):
+            return "the inbox has no image that was not already picked"
+        return None if ledger.is_news(_inputs(workspace), pool_ids) else "there are no new images or labels"
+
+
+def record_batch(workspace: Workspace) -> Row | None:
+    """Enter the selection's picks in the ledger. That commit is the moment at which they are handed out."""
+    settings, run = workspace.fleet, workspace.run(Step())
+    pool = Catalog(workspace).read_images(workspace.snapshot / "pool.parquet")
+    checkpoint = latest_checkpoint(workspace)
+    with open_ledger(workspace.ledger, write=True) as ledger:
+        ledger.add_night(_inputs(workspace), _pool_ids(workspace))
+        states = ledger.states()
+        # People may have labelled some since the snapshot.
+        picks = [
+            pick for pick in read_table(run / "picks.parquet").to_pylist() if pick["image_id"] not in states
+        ]
+        picks = picks[: max(0, settings.nightly.max_pending - ledger.counts()["pending"])]
+        if not picks:
+            return None
+        keep_images(ledger, pool.filter(among(pool["image_id"], [pick["image_id"] for pick in picks])))
+        images = ledger.images()
+        for rank, pick in enumerate(picks, start=1):
+            image = images[pick["image_id"]]
+            is_frame = "clip_ms" in image["attributes"]  # whose file goes when its clip does
+            pick.update(rank=rank, path=str(ledger.copy_of(image)) if is_frame else image["path"])
+        night = datetime.now(ZoneInfo(settings.nightly.timezone)).date()
+        batch = {
+            "id": f"{night}-{len(ledger.batches()) + 1:04d}",
+            "at": now(),
+            "size": len(picks),
+            "candidates": pool.num_rows,
+            "strategy": settings.strategy,
+            "vectors": read_json(run / "embeddings.json")["fingerprint"],
+            "model": checkpoint and {"path": str(checkpoint), "digest": digest_file(checkpoint)},
+            "targets": read_json(workspace.data / "targets.json"),
+            "classes": read_json(workspace.data / "classes.json"),
+            "examples": read_json(run / "examples.json"),
+        }
+        ledger.add_batch(batch, picks)
+    return batch
+
+
+def publish_batches(workspace: Workspace) -> list[Row]:
+    """Write the folder of each batch in the ledger that has none, and return those batches."""
+    with open_ledger(workspace.ledger) as ledger:
+        missing = [
+            batch for batch in ledger.batches() if not (workspace.root / "batches" / batch["id"]).exists()
+        ]
+        for batch in missing:
+            _write_batch(ledger, batch, workspace.cache / "batch", workspace.root / "batches" / batch["id"])
+    return missing
+
+
+def _write_batch(ledger: Ledger, batch: Row, scratch: Path, folder: Path) -> None:
+    picks, images = ledger.picks(batch["id"]), ledger.images()
+    shutil.rmtree(scratch, ignore_errors=True)
+    write_table(scratch / "picks.parquet", pa.Table.from_pylist(picks, PICKS))
+    copies = {pick["image_id"]: str(ledger.copy_of(images[pick["image_id"]])) for pick in picks}
+    write_review(
+        scratch / "review.html", f"Batch {batch['id']}", picks, batch["examples"], copies, can_reject=True
+    )
+    folder.parent.mkdir(exist_ok=True)
+    scratch.rename(folder)
+
+
+def adopt_model(workspace: Workspace) -> Row | None:
+    """Make the model just trained the fleet's own, with its scores. None if it already is, or there is none."""
+    trained = workspace.run(Step()) / "model/model.pth"
+    if not trained.exists():
+        return None
+    kept = workspace.ledger / "models" / f"{digest_file(trained)}.pth"
+    model = {
+        "path": str(kept.relative_to(workspace.root)),
+        "metrics": read_json(workspace.run(Step()) / "metrics.json"),
+    }
+    with open_ledger(workspace.ledger, write=True) as ledger:
+        if not kept.exists():
+            with replacing(kept) as scratch:
+                shutil.copyfile(trained, scratch)
+        if any(last["path"] == model["path"] for last in ledger.models()[-1:]):
+            return None
+        ledger.add_model(model)
+    return model

@@ -1,0 +1,70 @@
+"""Settle what a fleet looks for: its targets and their examples, from a file, the labels or a model's misses."""
+
+import pyarrow as pa
+
+from talisman.datasets.split import draw_query
+from talisman.datasets.tables import Dataset
+from talisman.datasets.targets import Target
+from talisman.detector_files import DetectorFiles
+from talisman.errors import TalismanError
+from talisman.evaluation.comparison import FOUND_SCORE, found_scores
+from talisman.evaluation.detections import detect
+from talisman.files import write_json
+from talisman.progress import say
+from talisman.workspace.catalog import Catalog, write_dataset
+from talisman.workspace.fleet_data import fleet_labels
+from talisman.workspace.layout import Step, Workspace
+from talisman.workspace.models import detector_config, given_checkpoint
+
+_EXAMPLES_PER_TARGET = 30
+
+
+def run(workspace: Workspace, _step: Step) -> None:
+    settings, catalog, checkpoint = workspace.fleet, Catalog(workspace), given_checkpoint(workspace)
+    detector = DetectorFiles(detector_config(workspace), checkpoint) if checkpoint else None
+    given, development = (catalog.read(workspace.data / name) for name in ("query", "misses"))
+    labeled, holdout = fleet_labels(workspace, Dataset.empty())
+    targets = [Target.parse(target) for target in settings.targets]
+    source = labeled
+    if detector and len(development):
+        detections = detect(detector, development.paths, settings.device, settings.precision)
+        source = development.with_boxes(
+            development.boxes.filter(found_scores(development, detections) < FOUND_SCORE)
+        )
+        targets = targets or [Target(name) for name in source.classes]
+
+    examples = given.with_boxes(given.objects)
+    for target in targets:
+        if not target.objects(given).num_rows:
+            target.check(given.updated(labeled).updated(development))
+        count = min(_EXAMPLES_PER_TARGET, target.objects(source).num_rows)
+        if count:
+            drawn = draw_query(source, [target], count, seed=0)
+            examples = Dataset(
+                examples.updated(drawn).images, pa.concat_tables([examples.boxes, drawn.boxes])
+            )
+    # A class in the query file is a target of its own, unless a listed target takes up those examples.
+    covered = {target.label for target in targets if target.objects(given).num_rows}
+    wanted = [
+        *targets,
+        *(Target(name) for name in given.with_boxes(given.objects).classes if name not in covered),
+    ]
+    targets = []
+    for target in dict.fromkeys(wanted):
+        count = target.objects(examples).num_rows
+        say(f"{target}: {count} examples")
+        targets += [target] * bool(count)
+    if not targets:
+        raise TalismanError(
+            "There is no example to look for; difficult and crowd boxes do not count. "
+            "Check `query`, `targets` and `misses`."
+        )
+    classes = [
+        *(detector.classes() if detector else []),
+        *labeled.classes,
+        *holdout.classes,
+        *examples.classes,
+    ]
+    write_dataset(workspace.data / "examples", examples)
+    write_json(workspace.data / "targets.json", [str(target) for target in targets])
+    write_json(workspace.data / "classes.json", list(dict.fromkeys(classes)))
