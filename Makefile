@@ -27,7 +27,7 @@ lint: install
 	ruff check .
 	ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed/talisman
-	ln -s $(addprefix $(CURDIR)/,$(wildcard talisman/*) flows tasks) build/typed/talisman/
+	@ln -s $(addprefix $(CURDIR)/,$(wildcard talisman/*) flows tasks) build/typed/talisman/
 	cd build/typed && mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p talisman
 
 # Label Studio pins its own versions of much that Talisman uses, so it gets its own environment.

@@ -54,8 +54,8 @@ def init(
         names, numbers = (_listed(text) for text in (strategies, seeds))
         if numbers and not all(number.isdecimal() for number in numbers):
             raise TalismanError(f"--seeds takes whole numbers such as 0,1,2, not {seeds!r}.")
-        whole = numbers and [int(number) for number in numbers]
-        start_study(folder, dataset, target or [], preset or "cpu", rounds, names, whole or None, **shared)
+        whole = [int(number) for number in numbers or []]
+        start_study(folder, dataset, target or [], preset or "cpu", rounds, names, whole, **shared)
         print(f"Made the study {folder}. In it, run `talisman run` or `dvc repro`.")
     elif inbox:
         from talisman.tasks import fingerprint, snapshot

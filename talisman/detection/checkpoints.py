@@ -3,6 +3,7 @@
 import io
 import pickle
 import re
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -43,9 +44,21 @@ def read_checkpoint(path: str | Path, map_location: Any = "cpu") -> dict[str, An
     if not Path(path).is_file():
         raise TalismanError(f"There is no checkpoint at {path}. Check `detector.checkpoint` or --checkpoint.")
     try:
+        if zipfile.is_zipfile(path):  # torch does not check the sums that it writes
+            with zipfile.ZipFile(path) as archive:
+                if member := archive.testzip():
+                    raise zipfile.BadZipFile(member)
         with torch.serialization.safe_globals(_HARMLESS):
             content = torch.load(path, map_location=map_location, weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, ValueError) as error:
+    except (
+        pickle.UnpicklingError,
+        zipfile.BadZipFile,
+        RuntimeError,
+        EOFError,
+        OSError,
+        KeyError,
+        ValueError,
+    ) as error:
         if code := re.search(r"GLOBAL (\S+)", str(error)):
             raise TalismanError(
                 f"{path} would run code ({code[1]}) if loaded. If you trust it, save its `state_dict` "

@@ -27,10 +27,12 @@ def _axis_taps(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Along one axis, the cells that each bin's bilinear samples touch and their weights: (rois, bins, taps)."""
     size = ((end - start) / bins)[:, None, None]
-    count = size.ceil().clamp(min=1) if sampling_ratio <= 0 else torch.full_like(size, sampling_ratio)
-    sample = torch.arange(int(count.max()))
-    position = start[:, None, None] + size * (torch.arange(bins)[:, None] + (sample + 0.5) / count)
-    share = ((sample < count) & (position >= -1) & (position <= cells) & (size > 0)) / count
+    count = size.ceil() if sampling_ratio <= 0 else torch.full_like(size, sampling_ratio)
+    sample = torch.arange(max(1, int(count.max())))
+    position = start[:, None, None] + size * (
+        torch.arange(bins)[:, None] + (sample + 0.5) / count.clamp(min=1)
+    )
+    share = ((sample < count) & (position >= -1) & (position <= cells)) / count.clamp(min=1)
     position = position.clamp(0, cells - 1)
     touched = position[..., :1].long() + torch.arange(int(size.max().ceil()) + 2)
     weights = (1 - (position[..., None] - touched[:, :, None]).abs()).clamp(min=0)

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 from mmengine import Config
 from mmengine.dist import is_main_process
+from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.runner import Runner
 
 from talisman.datasets.tables import Dataset, rows_by_image, xyxy_of
@@ -26,13 +28,12 @@ from talisman.detection.config import (
     forget_pretrained,
     innermost,
     read_config,
-    sections,
     set_classes,
 )
 from talisman.detection.growth import grow_classifier
 from talisman.detection.hooks import RESUME_FILE
 from talisman.errors import TalismanError
-from talisman.files import write_json
+from talisman.files import write_json, write_text
 from talisman.hardware import Hardware
 from talisman.progress import say
 
@@ -144,6 +145,23 @@ def _resume_point(work_dir: Path) -> str | None:
     return str(path)
 
 
+class _CpuRunner(Runner):
+    """The stock Runner takes a GPU whenever there is one, and assumes one whenever it is distributed."""
+
+    def setup_env(self, env_cfg: Any) -> None:
+        if self.distributed:
+            torch.distributed.init_process_group("gloo")
+        super().setup_env(env_cfg)
+
+    def wrap_model(self, _config: Any, model: Any) -> Any:
+        model = revert_sync_batchnorm(model).to(memory_format=torch.channels_last)
+        if self.distributed:
+            return MMDistributedDataParallel(
+                module=model, broadcast_buffers=False, find_unused_parameters=True
+            )
+        return model
+
+
 def _build_runner(training: Training, image_count: int) -> Any:
     config = read_config(training.config)
     set_classes(config, training.classes)
@@ -151,12 +169,8 @@ def _build_runner(training: Training, image_count: int) -> Any:
     _use_schedule(config, training, image_count)
     if training.start_from:
         forget_pretrained(config)
-    on_cpu = training.hardware.device == "cpu"
-    for section in sections(config.model):
-        if on_cpu and section.get("type") == "SyncBN":
-            section["type"] = "BN"
     resume_from = _resume_point(training.work_dir)
-    return Runner(
+    return (_CpuRunner if training.hardware.device == "cpu" else Runner)(
         model=config.model,
         work_dir=str(training.work_dir),
         train_dataloader=config.train_dataloader,
@@ -172,7 +186,7 @@ def _build_runner(training: Training, image_count: int) -> Any:
         load_from=resume_from,
         resume=bool(resume_from),
         launcher="pytorch" if training.processes > 1 else "none",
-        env_cfg={"dist_cfg": {"backend": "gloo" if on_cpu else "nccl"}},
+        env_cfg={"dist_cfg": {"backend": "nccl"}},
         log_level="ERROR",
         default_scope="mmdet",
         randomness={"seed": training.seed},
@@ -204,4 +218,10 @@ def _run(training: Training, image_count: int) -> None:
 
 
 if __name__ == "__main__":
-    _run(*pickle.loads(Path(sys.argv[1]).read_bytes()))
+    job_file = Path(sys.argv[1])
+    try:
+        with redirect_stderr(sys.stdout):  # progress is for the user, and the launcher's tracebacks are not
+            _run(*pickle.loads(job_file.read_bytes()))
+    except TalismanError as error:
+        write_text(job_file.with_suffix(".problem"), str(error))
+        sys.exit(1)

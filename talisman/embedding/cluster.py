@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +16,7 @@ from talisman.progress import track
 @lru_cache(maxsize=1)
 def _embedder(spec: EmbedderSpec, fingerprint: str) -> Embedder:
     """Ray keeps a worker process between tasks, so each loads the model once."""
-    if EmbedderSpec.fingerprint.func(spec) != fingerprint:
+    if replace(spec).fingerprint != fingerprint:  # a copy, which has to hash the files here
         raise TalismanError(
             "A Ray worker has other model files than this machine. Give all of them the same."
         )

@@ -97,6 +97,7 @@ class EmbedderSpec:
         from talisman.embedding.backbone import Backbone
         from talisman.embedding.frozen import FrozenEmbedder
 
+        config_file, weights_file = self.model_files()
         return FrozenEmbedder(
-            Backbone(*self.model_files(), hardware), self.image_size, self.region_count, detector
+            Backbone(config_file, weights_file, hardware), self.image_size, self.region_count, detector
         )

@@ -48,7 +48,8 @@ class ClassMatches:
         scores, hits = (
             np.repeat(each, copies[self.detection_images]).tolist() for each in (self.scores, self.hits)
         )
-        return metrics.average_precision(scores, hits, objects, rec_thrs=recalls.tolist())
+        # Rounded because precision is divided by a little more than its count, leaving perfection at 0.999...
+        return round(metrics.average_precision(scores, hits, objects, rec_thrs=recalls.tolist()), 12)
 
 
 def match_detections(test: Dataset, detections: pa.Table) -> dict[str, ClassMatches]:

@@ -97,7 +97,8 @@ def _write_cvat(handout: Handout, folder: Path) -> None:
 
 def _write_coco(handout: Handout, folder: Path) -> None:
     category = {name: number for number, name in enumerate(handout.classes, start=1)}
-    images, annotations = [], []
+    images: list[Row] = []
+    annotations: list[Row] = []
     for number, image in enumerate(_write_images(handout, folder), start=1):
         images.append(
             {"id": number, "file_name": image["name"], "width": image["width"], "height": image["height"]}

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -29,8 +30,8 @@ def curves(
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "svg.hashsalt": "talisman"}):
         figure = Figure(figsize=(4.6, 3.1), layout="constrained")
         axes = figure.subplots()
-        palette = [*matplotlib.colormaps["tab10"].colors, *matplotlib.colormaps["Dark2"].colors]
-        for (strategy, seeds), colour in zip(runs.items(), palette * 9, strict=False):
+        palette = [matplotlib.colormaps["tab20"](shade) for shade in (*range(0, 20, 2), *range(1, 20, 2))]
+        for (strategy, seeds), colour in zip(runs.items(), cycle(palette)):
             xs, ys = stacked(x, seeds).mean(axis=0), stacked(y, seeds)
             axes.plot(xs, ys.mean(axis=0), marker="o", markersize=4, label=strategy, color=colour)
             axes.fill_between(xs, ys.min(axis=0), ys.max(axis=0), alpha=0.15, color=colour, linewidth=0)

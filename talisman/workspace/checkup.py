@@ -16,8 +16,9 @@ from talisman.errors import TalismanError
 from talisman.evaluation.detections import detect
 from talisman.hardware import Hardware
 from talisman.labeling import label_studio
+from talisman.workspace.inputs import vectors_for
 from talisman.workspace.layout import Workspace
-from talisman.workspace.models import detector_config, given_checkpoint, vectors_for
+from talisman.workspace.models import detector_config, given_checkpoint
 
 _HEADROOM = 1e9  # for checkpoints and tables
 

@@ -1,17 +1,23 @@
 """What `embed` and `select` work from, in either kind of workspace. Neither ever opens the truth table."""
 
+from pathlib import Path
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from talisman.datasets.tables import Dataset, among
 from talisman.datasets.targets import Target
+from talisman.detector_files import DetectorFiles
+from talisman.embedding.spec import EmbedderSpec
 from talisman.embedding.vectors import Vectors
+from talisman.errors import TalismanError
 from talisman.files import read_json
 from talisman.mining.problem import Problem
+from talisman.selection.strategies import strategy_named
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.fleet_data import fleet_labels
 from talisman.workspace.layout import Step, Workspace
-from talisman.workspace.models import given_checkpoint, latest_checkpoint, vectors_for
+from talisman.workspace.models import backbone_name, detector_config, given_checkpoint, latest_checkpoint
 
 
 def selection_inputs(workspace: Workspace, step: Step) -> tuple[Problem, str, Vectors | None]:
@@ -24,6 +30,39 @@ def selection_inputs(workspace: Workspace, step: Step) -> tuple[Problem, str, Ve
         problem, strategy = _study_problem(workspace, step), step.strategy
         latest, first = (workspace.run(each) / "model.pth" for each in (step.previous, Step(step.seed)))
     return problem, strategy, vectors_for(workspace, strategy, latest, first)
+
+
+def vectors_for(
+    workspace: Workspace, strategy: str, latest: Path | None, first: Path | None
+) -> Vectors | None:
+    """What the strategy reads, given the latest and the first checkpoint.
+
+    dinov2 takes its regions from the first, so that retraining leaves its stored vectors valid.
+    """
+    settings, reads = workspace.settings, strategy_named(strategy).reads
+    if reads == "nothing":
+        return None
+    embed = settings.embed
+    name = "detector" if reads == "detector" else embed.embedder
+    detector = None
+    if name == "detector" or embed.regions == "detector":
+        checkpoint = latest if name == "detector" else first
+        if not checkpoint:
+            raise TalismanError(
+                f"With these `embed` settings, {strategy} needs a trained detector. Set `detector.config` and "
+                "`detector.checkpoint`, or use an SMI strategy with the dinov2 embedder and grid regions."
+            )
+        detector = DetectorFiles(detector_config(workspace), checkpoint)
+    spec = EmbedderSpec(
+        name,
+        detector,
+        embed.regions_kept if name == embed.embedder else None,
+        backbone_name(workspace),
+        embed.image_size,
+        settings.device,
+        settings.precision,
+    )
+    return Vectors(spec, workspace.store_root, settings.store.ray_address)
 
 
 def _study_problem(workspace: Workspace, step: Step) -> Problem:

@@ -1,0 +1,131 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from talisman.datasets.tables import xyxy_of
+from talisman.detection.checkpoints import read_checkpoint, write_checkpoint
+from talisman.detection.config import forget_pretrained, read_config, set_classes
+from talisman.detection.inference import Detector
+from talisman.detection.training import Training, train
+from talisman.detector_files import DetectorFiles, find_config
+from talisman.embedding.spec import EmbedderSpec
+from talisman.embedding.vectors import Vectors
+from talisman.errors import TalismanError
+from talisman.hardware import Hardware
+from talisman.selection.similarity import unit
+
+FAST = [Hardware("cpu", torch.bfloat16), Hardware("cpu", torch.float32)]
+NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def stock_model(config_path, classes, checkpoint=None):
+    from mmdet.registry import MODELS
+    from mmengine.model import revert_sync_batchnorm
+
+    config = read_config(config_path)
+    set_classes(config, classes)
+    if checkpoint or "r50_voc" not in config_path.name:
+        forget_pretrained(config)
+    torch.manual_seed(0)
+    model = revert_sync_batchnorm(MODELS.build(config.model))
+    model.init_weights()
+    if checkpoint:
+        model.load_state_dict(read_checkpoint(checkpoint)["state_dict"])
+    return model.eval(), config
+
+
+@torch.no_grad()
+def stock_features(model, config, path, boxes):
+    """By MMDetection's own modules and image reader, in plain fp32."""
+    from mmcv.transforms import Compose
+    from mmdet.structures.bbox import bbox2roi
+
+    packed = Compose([{"type": "LoadImageFromFile"}, *config.test_dataloader.dataset.pipeline[1:]])(
+        {"img_path": path}
+    )
+    batch = model.data_preprocessor({"inputs": [packed["inputs"]], "data_samples": [packed["data_samples"]]})
+    rois = bbox2roi([torch.tensor(boxes) * torch.tensor(packed["data_samples"].scale_factor).repeat(2)])
+    extractor, head = model.roi_head.bbox_roi_extractor, model.roi_head.bbox_head
+    for layer in extractor.roi_layers:
+        layer.use_torchvision = True
+    features = extractor(model.extract_feat(batch["inputs"])[: extractor.num_inputs], rois).flatten(1)
+    for layer in head.shared_fcs:
+        features = layer(features).relu()
+    return features.numpy()
+
+
+@pytest.mark.parametrize(
+    "hardware", [*FAST, pytest.param(Hardware("cuda", torch.float16), marks=NO_GPU)], ids=str
+)
+@pytest.mark.parametrize("which", ["trained", "r50"])
+def test_fast_features_agree_with_stock_fp32(which, hardware, detector_files, street, tmp_path):
+    files = detector_files
+    if which == "r50":
+        files = DetectorFiles(find_config("faster_rcnn_r50_voc"), tmp_path / "r50.pth")
+        write_checkpoint(files.checkpoint, stock_model(files.config, street.classes)[0], street.classes)
+    path = street.paths[street.image_ids[0]]
+    (proposals,) = Detector(files.config, files.checkpoint, hardware).propose([path])
+    expected = stock_features(
+        *stock_model(files.config, street.classes, files.checkpoint), path, proposals.xyxy
+    )
+    assert len(expected) > 20
+    assert (unit(proposals.features) * unit(expected)).sum(axis=1).min() >= 0.99
+
+
+STOCK = {
+    "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py": True,
+    "cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py": True,
+    "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py": True,
+    "retinanet/retinanet_r18_fpn_1x_coco.py": False,
+    "rtmdet/rtmdet_tiny_8xb32-300e_coco.py": False,
+    "detr/detr_r18_8xb2-500e_coco.py": False,
+}
+
+
+@pytest.mark.parametrize(("name", "has_features"), STOCK.items())
+def test_a_stock_config_supplies_regions_and_fine_tunes(name, has_features, street, tmp_path):
+    import mmdet
+
+    config = Path(mmdet.__file__).parent / ".mim/configs" / name
+    files, one = DetectorFiles(config, tmp_path / "stock.pth"), street.only(street.image_ids[:1])
+    model, _ = stock_model(config, range(80))
+    torch.save(model.state_dict(), files.checkpoint)  # no class names: those come from the config's dataset
+    assert files.classes()[:2] == ["person", "bicycle"]
+
+    stored = Vectors(EmbedderSpec("dinov2", files), tmp_path).gather(one.paths, ["boxes", "count"])
+    assert stored["count"][0] > 1
+    assert -0.01 <= stored["boxes"].min() < stored["boxes"].max() <= 1.01
+
+    own = Vectors(EmbedderSpec("detector", files), tmp_path)
+    if has_features:
+        assert own.of_boxes(one).shape == (len(xyxy_of(one.boxes)), 1024)
+    else:
+        with pytest.raises(TalismanError, match="not a two-stage detector"):
+            own.of_boxes(one)
+
+    classes = [*files.classes(), "pedestrian"]
+    hardware = Hardware.choose("cpu")
+    train(
+        Training(config, classes, tmp_path, tmp_path / "tuned.pth", hardware, 0, files.checkpoint, 1, 0.01),
+        one,
+    )
+    assert DetectorFiles(config, tmp_path / "tuned.pth").classes() == classes
+
+
+def test_an_image_with_no_proposals_is_stored_and_matches_nothing(detector_files, street, tmp_path):
+    config = tmp_path / "blind.py"
+    config.write_text(
+        f"_base_ = {str(detector_files.config)!r}\nmodel = dict(test_cfg=dict(rpn=dict(min_bbox_size=9999)))\n"
+    )
+    vectors = Vectors(EmbedderSpec("detector", DetectorFiles(config, detector_files.checkpoint)), tmp_path)
+    stored = vectors.gather(street.only(street.image_ids[:2]).paths, ["vectors", "count"])
+    assert stored["count"].tolist() == [0, 0]
+    assert not np.any(stored["vectors"])
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+def test_asking_for_an_absent_gpu_is_an_error():
+    with pytest.raises(TalismanError, match="sees no GPU"):
+        Hardware.choose("cuda")

@@ -1,0 +1,107 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from talisman.detection import hooks
+from talisman.detection.checkpoints import read_checkpoint
+from talisman.detection.growth import grow_classifier
+from talisman.detection.training import Training, train
+from talisman.detector_files import DetectorFiles, find_config
+from talisman.errors import TalismanError
+from talisman.evaluation.average_precision import score_detections
+from talisman.evaluation.detections import detect
+from talisman.hardware import Hardware
+from tests.support import CONFIG
+
+
+@pytest.fixture
+def job(street, tmp_path):
+    return Training(
+        find_config(CONFIG),
+        street.classes,
+        tmp_path / "work",
+        tmp_path / "model.pth",
+        Hardware.choose("cpu"),
+        epochs=3,
+        seconds_between_saves=0,
+    )
+
+
+@pytest.fixture
+def few(street):
+    return street.only(street.image_ids[:8])
+
+
+def test_the_detector_learns(detector_files, street):
+    unseen = street.only(street.image_ids[100:])
+    assert (
+        score_detections(unseen, detect(detector_files, unseen.paths, "cpu", "auto"), [], "area")["map"] > 0.2
+    )
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_interrupted_training_ends_with_the_same_weights(damaged, job, few, tmp_path, monkeypatch, capsys):
+    undisturbed = replace(
+        job, work_dir=tmp_path / "other", output=tmp_path / "other.pth", seconds_between_saves=999
+    )
+    train(undisturbed, few)
+
+    def interrupt(_hook, runner, **_):
+        if runner.iter == 3:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(hooks.LossWatchHook, "after_train_iter", interrupt)
+        train(job, few)
+    assert not job.output.exists()
+    if damaged:
+        (job.work_dir / hooks.RESUME_FILE).write_bytes(b"PK")
+    train(job, few)
+    assert ("starts over" if damaged else "Resuming training after epoch 1") in capsys.readouterr().err
+    assert job.output.read_bytes() == undisturbed.output.read_bytes()
+
+
+def test_images_with_no_objects_are_trained_on(job, few, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        hooks.LossWatchHook,
+        "after_train_iter",
+        lambda _, runner, data_batch, **__: seen.extend(data_batch["data_samples"]),
+    )
+    train(replace(job, epochs=1), few.with_boxes(few.boxes[:1]))
+    assert sorted(len(sample.gt_instances) for sample in seen) == [0] * 7 + [1]
+
+
+def test_a_loss_that_goes_nan_stops_training_and_leaves_no_model(job, few):
+    with pytest.raises(TalismanError, match=r"loss became .*lr_scale"):
+        train(replace(job, lr_scale=1e12), few)
+    assert not job.output.exists()
+
+
+def test_two_processes_share_the_work(job, few):
+    train(replace(job, processes=2, epochs=2), few)
+    assert read_checkpoint(job.work_dir / hooks.RESUME_FILE)["meta"]["iter"] == 2  # one process would take 4
+    assert DetectorFiles(job.config, job.output).classes() == job.classes
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_mixed_precision_on_a_gpu_learns(job, street):
+    train(replace(job, hardware=Hardware.choose("cuda"), epochs=4), street)
+    found = detect(DetectorFiles(job.config, job.output), street.paths, "cuda", "auto")
+    assert score_detections(street, found, [], "area")["map"] > 0.2
+
+
+@pytest.mark.parametrize(
+    ("layer", "old", "expected"),
+    [
+        ("fc_cls", [1, 2, 9], [1, 2, 0, 9]),
+        ("fc_reg", [1, 1, 2, 2], [1, 1, 2, 2, 0, 0]),
+        ("retina_cls", [1, 2, 3, 4], [1, 2, 0, 3, 4, 0]),
+    ],
+)
+def test_a_new_class_leaves_the_old_ones_weights_in_place(layer, old, expected):
+    model = torch.nn.ParameterDict({layer: torch.zeros(len(expected))})
+    checkpoint = {"state_dict": {layer: torch.tensor(old, dtype=torch.float32)}}
+    grow_classifier(checkpoint, model, known=2, wanted=3)
+    assert checkpoint["state_dict"][layer].tolist() == expected

@@ -1,0 +1,123 @@
+"""Batches out and labels back, by files."""
+
+import json
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+
+from talisman.errors import TalismanError
+from talisman.labeling.ledger import open_ledger
+from talisman.labeling.records import labeled_dataset
+from talisman.workspace.create import update_settings
+from tests.support import batches, status, talisman, write_coco
+
+
+def counts(fleet):
+    return [status(fleet)[state] for state in ("pending", "labeled", "empty", "rejected")]
+
+
+def labels_of(fleet):
+    with open_ledger(fleet / "ledger") as ledger:
+        return labeled_dataset(ledger)
+
+
+def export(fleet, form, *options):
+    talisman(fleet, "labels", "export", "--format", form, "--out", form, *options)
+    return fleet / form
+
+
+def rectangle(label, x=25):
+    value = {"x": x, "y": 50, "width": 25, "height": 25, "rectanglelabels": [label]}
+    return {"type": "rectanglelabels", "original_width": 256, "original_height": 160, "value": value}
+
+
+@pytest.mark.parametrize(
+    ("form", "file"),
+    [("label-studio", "tasks.json"), ("cvat", "annotations.xml"), ("coco", "annotations.json")],
+)
+def test_an_export_that_no_one_touched_changes_nothing_even_with_prelabels(form, file, fleet, detector_files):
+    update_settings(
+        fleet,
+        {"detector": {"config": str(detector_files.config), "checkpoint": str(detector_files.checkpoint)}},
+    )
+    exported = export(fleet, form, "--prelabels") / file
+    assert any(mark in exported.read_text() for mark in ('"rectanglelabels"', "<box", '"bbox"'))
+    assert "6 still pending" in talisman(fleet, "labels", "import", exported)
+    assert len(labels_of(fleet)) == 0
+
+
+def test_label_studio_states_corrections_and_history(fleet):
+    tasks = json.loads((export(fleet, "label-studio") / "tasks.json").read_text())
+    tasks[0]["annotations"] = [{"result": [rectangle("Truck")]}]
+    tasks[1]["annotations"] = [{"result": []}]
+    tasks[2]["annotations"] = [{"result": [], "was_cancelled": True}]
+    first, second = fleet / "first.json", fleet / "second.json"
+    first.write_text(json.dumps(tasks[::-1]))
+    talisman(fleet, "labels", "import", first)
+    assert counts(fleet) == [3, 1, 1, 1]
+    assert status(fleet)["batches"][0]["hit_rate"] == 1 / 3
+    assert labels_of(fleet).boxes.select(["label", "x1", "y2"]).to_pylist() == [
+        {"label": "truck", "x1": 64, "y2": 120}
+    ]
+
+    tasks[0]["annotations"] = [{"result": [rectangle("truck", x=50)]}]
+    second.write_text(json.dumps(tasks))
+    assert "1 corrected" in talisman(fleet, "labels", "import", second)
+    assert "corrected" not in talisman(fleet, "labels", "import", first)
+    image_id = tasks[0]["data"]["talisman_image_id"]
+    assert "1 unchanged" in talisman(fleet, "labels", "reject", image_id)
+    assert labels_of(fleet).boxes["x1"].to_pylist() == [128]
+    story = talisman(fleet, "why", image_id)
+    assert all(
+        part in story
+        for part in ("night     batch", "gain", "box ", "query     truck", "first.json", "second.json")
+    )
+
+
+def test_cvat_tags_tell_empty_from_untouched(fleet):
+    file = export(fleet, "cvat") / "annotations.xml"
+    tree = ElementTree.parse(file)
+    boxed, empty, *_ = tree.findall("image")
+    ElementTree.SubElement(boxed, "box", label="truck", source="manual", xtl="1", ytl="2", xbr="30", ybr="40")
+    ElementTree.SubElement(empty, "tag", label="empty")
+    tree.write(file)
+    talisman(fleet, "labels", "import", file)
+    assert counts(fleet) == [4, 1, 1, 0]
+    assert "already holds an export" in talisman(
+        fleet, "labels", "export", "--format", "cvat", "--out", "cvat", fails=True
+    )
+    talisman(fleet, "labels", "import", file, "--finished")
+    assert counts(fleet) == [0, 1, 5, 0]
+
+
+def test_an_ambiguous_file_imports_nothing(fleet):
+    tasks = json.loads((export(fleet, "label-studio") / "tasks.json").read_text())
+    done = [{**task, "annotations": [{"result": [rectangle("truck")]}]} for task in tasks]
+    (fleet / "twice.json").write_text(
+        json.dumps([*done, {**tasks[0], "annotations": [{"result": [rectangle("car")]}]}])
+    )
+    assert "one image twice" in talisman(fleet, "labels", "import", "twice.json", fails=True)
+    assert counts(fleet) == [6, 0, 0, 0]
+
+
+def test_labels_outlive_the_inbox_and_unpicked_images_can_have_them(fleet, street):
+    talisman(fleet, "nightly")
+    everything = street.only(street.image_ids[:12])
+    talisman(fleet, "labels", "import", write_coco(fleet / "all.json", everything))
+    shutil.rmtree(fleet / "inbox")
+    (fleet / "inbox").mkdir()
+    assert "the inbox has no image" in talisman(fleet, "nightly")
+    kept = labels_of(fleet)
+    assert set(kept.image_ids) - set(batches(fleet)[0])
+    assert all(path.startswith(str(fleet / "ledger")) for path in kept.paths.values())
+    assert kept.boxes.num_rows == everything.only(kept.image_ids).boxes.num_rows
+
+
+def test_a_ledger_that_is_missing_or_newer_is_not_replaced(fleet):
+    with open_ledger(fleet / "ledger", write=True) as ledger:
+        ledger._database.execute("PRAGMA user_version = 99")
+    assert "newer Talisman" in talisman(fleet, "status", fails=True)
+    (fleet / "ledger/ledger.sqlite").unlink()
+    with pytest.raises(TalismanError, match="Restore it"), open_ledger(fleet / "ledger"):
+        pass

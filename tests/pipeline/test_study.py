@@ -1,0 +1,138 @@
+"""A study through plain DVC."""
+
+import json
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+from PIL import Image
+
+from talisman.tasks import fingerprint
+from talisman.workspace.create import extend_rounds, update_settings
+from talisman.workspace.layout import Workspace
+from tests.support import dvc, picked_ids, stages_run, talisman
+
+ROUND = "runs/s0/gcmi/r1"
+STAGES = ("embed", "select", "label", "train", "evaluate")
+
+
+def outdated(study):
+    dvc(study, "repro", "fingerprint")
+    return set(json.loads(dvc(study, "status", "--json"))) - {"fingerprint"}
+
+
+def test_a_round_leaves_picks_and_metrics(finished_study):
+    picks = pq.read_table(finished_study / ROUND / "picks.parquet").to_pylist()
+    assert [pick["rank"] for pick in picks] == [1, 2, 3, 4, 5]
+    assert all(pick["path"].startswith(str(finished_study)) and pick["query_path"] for pick in picks)
+    seed, first = (
+        json.loads((finished_study / folder / "metrics.json").read_text()) for folder in ("runs/s0/r0", ROUND)
+    )
+    assert (seed["target_images_picked"], first["target_images_picked"], first["images_picked"]) == (0, 5, 5)
+    assert first["images_labeled"] == seed["images_labeled"] + 5
+    assert first["targets"]["motorcycle"]["test_images"] == 16
+    assert 0 <= first["map"] <= 1 and first["interpolation"] == "area"
+
+
+def test_the_pool_shows_no_attributes(finished_study):
+    assert not any(pq.read_table(finished_study / "data/s0/pool.parquet")["attributes"].to_pylist())
+
+
+def test_nothing_is_recomputed_even_after_a_move_and_the_rest_still_works(study):
+    assert stages_run(dvc(study, "repro")) == set()
+    assert "target_ap" in dvc(study, "metrics", "show")
+    assert "motorcycle" in dvc(study, "plots", "show", "--json")
+    assert "5 hits in 5" in talisman(study, "status")
+    assert "query     motorcycle" in talisman(
+        study, "why", picked_ids(study / ROUND / "picks.parquet")[0][:10]
+    )
+    talisman(study, "report")
+    page = (study / "report.html").read_text()
+    assert page.count("data:image/svg") == 6 and "holds a target" in page and 'src="http' not in page
+
+
+def test_a_new_round_or_strategy_has_only_its_own_stages_to_run(study):
+    extend_rounds(Workspace.at(study), 2)
+    update_settings(study, {"strategies": ["gcmi", "random"]})
+    new = ("gcmi-after1", "random-after0", "random-after1")
+    assert outdated(study) == {f"{stage}@0-{step}" for stage in STAGES for step in new}
+
+
+def test_a_changed_setting_reruns_only_what_depends_on_it(study):
+    update_settings(study, {"retrain": {"lr_scale": 0.1}, "select": {"eta": 2}, "device": "cpu"})
+    assert outdated(study) == {"select@0-gcmi-after0", "train@0-gcmi-after0"}
+
+
+def test_a_changed_test_image_reruns_neither_training_nor_selection(study):
+    file = study / "street/images/val/val-0003.jpg"
+    Image.open(file).rotate(180).save(file)
+    assert stages_run(dvc(study, "repro", "train@0-gcmi-after0")) == {"ingest", "split@0"}
+    assert outdated(study) == {"evaluate-seed@0", "evaluate@0-gcmi-after0"}
+
+
+def test_changed_code_changes_only_the_fingerprints_of_the_stages_that_import_it(monkeypatch):
+    def digests():
+        return {
+            stage: fingerprint.code_digest(f"talisman.tasks.{stage}")
+            for stage in ("ingest", "split", *STAGES)
+        }
+
+    before, real = digests(), fingerprint.digest_file
+    for edited, expected in [
+        ("oracle.py", {"label"}),
+        ("picks.py", {"select"}),
+        ("training.py", {"train"}),
+        ("voc.py", {"ingest"}),
+        ("smi.py", {"embed", "select"}),
+    ]:
+        monkeypatch.setattr(
+            fingerprint, "digest_file", lambda path, name=edited: real(path) + "x" * (path.name == name)
+        )
+        assert {stage for stage, digest in digests().items() if digest != before[stage]} == expected
+
+
+def test_shuffling_the_hidden_labels_leaves_the_picks_unchanged(study):
+    before = picked_ids(study / ROUND / "picks.parquet")
+    file = study / "street/labels/det_train.json"
+    dvc(study, "repro", "fingerprint")
+    located = pq.read_table(study / ".talisman/locations/dataset.parquet").to_pydict()
+    pool = set(picked_ids(study / "data/s0/pool.parquet"))
+    hidden = {
+        path.rpartition("/")[2] for image_id, path in zip(*located.values(), strict=True) if image_id in pool
+    }
+    frames = json.loads(file.read_text())
+    assert len(hidden) > 100
+    file.write_text(
+        json.dumps([{**frame, "labels": []} if frame["name"] in hidden else frame for frame in frames])
+    )
+    truth = pq.read_table(study / "data/s0/truth/boxes.parquet")
+    shuffled = truth.set_column(
+        1, "label", truth["label"].take(np.random.default_rng(0).permutation(len(truth)))
+    )
+    pq.write_table(shuffled, study / "data/s0/truth/boxes.parquet")
+    shutil.rmtree(study / ".talisman/store")  # which also shows that the same seed gives the same picks
+    dvc(
+        study,
+        "repro",
+        "--single-item",
+        "--force",
+        "embed@0-gcmi-after0",
+        "select@0-gcmi-after0",
+        "label@0-gcmi-after0",
+    )
+    assert picked_ids(study / ROUND / "picks.parquet") == before
+    assert json.loads((study / ROUND / "yield.json").read_text())["target_images_picked"] < 5
+
+
+def test_vectors_of_a_spent_detector_are_evicted(study):
+    spent, first = study / ".talisman/store/detector-spent", study / ".talisman/store/detector-first"
+    for folder, run in ((spent, "r2"), (first, "r1")):
+        folder.mkdir()
+        (study / "runs/s0/entropy" / run).mkdir(parents=True)
+        (study / "runs/s0/entropy" / run / "embeddings.json").write_text(
+            json.dumps({"fingerprint": folder.name})
+        )
+        (study / "runs/s0/entropy" / run / "picks.parquet").touch()
+    dvc(study, "repro", "fingerprint")
+    dvc(study, "repro", "--single-item", "--force", "embed@0-gcmi-after0")
+    assert (spent.exists(), first.exists()) == (False, True)

@@ -1,0 +1,24 @@
+import json
+
+from benchmarks.week import live_the_week
+from talisman.datasets.targets import Target
+
+
+def test_a_short_week(street, detector_files, tmp_path, capsys):
+    holdout = street.only(street.image_ids[-10:])
+    model = ["--config", detector_files.config.stem, "--checkpoint", detector_files.checkpoint]
+    fleet = live_the_week(
+        tmp_path,
+        street.without(holdout.image_ids),
+        holdout,
+        "truck",
+        model,
+        per_night=16,
+        budget=3,
+        kill_in=["select"],
+    )
+    scores = json.loads((fleet / "runs/metrics.json").read_text())["targets"]["truck"]
+    assert scores["test_objects"] == Target("truck").objects(holdout).num_rows
+    assert scores["change_interval"][0] <= scores["ap"] - scores["ap_before"] <= scores["change_interval"][1]
+    printed = capsys.readouterr().out
+    assert "batch-" in printed and "model-" in printed and "ledger/models" in printed
