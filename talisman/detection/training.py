@@ -64,8 +64,13 @@ def train(training: Training, dataset: Dataset) -> None:
     job.write_bytes(pickle.dumps((training, len(dataset))))
     launch = ["torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     launch += [f"--nproc-per-node={training.processes}", "--module", __name__, str(job)]
-    if subprocess.run([sys.executable, "-m", *launch], check=False).returncode:
-        raise TalismanError("Training on several processes failed, as shown above. Try `train.processes: 1`.")
+    log, problem = training.work_dir / "launch.log", job.with_suffix(".problem")
+    problem.unlink(missing_ok=True)
+    with log.open("w") as launcher_errors:
+        failed = subprocess.run([sys.executable, "-P", "-m", *launch], stderr=launcher_errors).returncode
+    if failed:
+        unexplained = f"Training on several processes failed; see {log}. Try `train.processes: 1`."
+        raise TalismanError(problem.read_text() if problem.exists() else unexplained)
 
 
 def _write_annotations(training: Training, dataset: Dataset) -> None:

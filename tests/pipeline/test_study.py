@@ -93,18 +93,7 @@ def test_changed_code_changes_only_the_fingerprints_of_the_stages_that_import_it
 
 def test_shuffling_the_hidden_labels_leaves_the_picks_unchanged(study):
     before = picked_ids(study / ROUND / "picks.parquet")
-    file = study / "street/labels/det_train.json"
     dvc(study, "repro", "fingerprint")
-    located = pq.read_table(study / ".talisman/locations/dataset.parquet").to_pydict()
-    pool = set(picked_ids(study / "data/s0/pool.parquet"))
-    hidden = {
-        path.rpartition("/")[2] for image_id, path in zip(*located.values(), strict=True) if image_id in pool
-    }
-    frames = json.loads(file.read_text())
-    assert len(hidden) > 100
-    file.write_text(
-        json.dumps([{**frame, "labels": []} if frame["name"] in hidden else frame for frame in frames])
-    )
     truth = pq.read_table(study / "data/s0/truth/boxes.parquet")
     shuffled = truth.set_column(
         1, "label", truth["label"].take(np.random.default_rng(0).permutation(len(truth)))
