@@ -50,7 +50,7 @@ select:
   grow_query: true          # newly labelled target objects join the query
   duplicate_threshold: 0.8  # lower passes over more; empty: no duplicate control
   caps: {}                  # most picks a round per video or attribute value, as in {video: 2}
-  min_similarity:           # pick nothing that resembles the query less than this
+  min_similarity:           # pick nothing that resembles the query less than this, such as 0.15
 
 evaluate:
   interpolation: area       # area, 11-point or 101-point

@@ -58,8 +58,6 @@ def live_the_week(
     files = ["--query", support.write_coco(folder / "query.json", query)]
     files += ["--holdout", support.write_coco(folder / "holdout.json", holdout)]
     talisman(folder, "init", "fleet", "--inbox", inbox, *files, *model, "--budget", budget)
-    # Every batch is full, so that the counts below are known.
-    update_settings(fleet, {"select": {"min_similarity": None}})
     update_settings(
         fleet, {"nightly": {"cron": "* * * * * */20", "timezone": "Europe/Berlin"}, "retrain": {"epochs": 2}}
     )

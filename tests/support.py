@@ -202,7 +202,6 @@ def make_fleet(folder, street, *options):
             shutil.copy(path, folder / name)
     write_coco(folder / "query/query.json", query, lambda image: Path(image["path"]).name)
     talisman(folder, "init", ".", "--inbox", "inbox", "--query", "query/query.json", "--budget", 6, *options)
-    update_settings(folder, {"select": {"min_similarity": None}})
 
 
 def batches(fleet):

@@ -1,5 +1,6 @@
 """Making a stock MMDetection model fast, while its box arithmetic stays in fp32."""
 
+import platform
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
@@ -11,6 +12,7 @@ from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 from torch.utils._pytree import tree_map_only
 
+from talisman.detection.fusion import fuse_convolutions
 from talisman.hardware import Hardware, reuse_freed_memory
 
 
@@ -70,3 +72,9 @@ def optimize_for_inference(model: Any, hardware: Hardware) -> None:
         for layer in part.modules():
             if isinstance(layer, nn.Conv2d | nn.Linear):
                 layer.to(hardware.dtype)  # or autocast would convert the weights on every call
+        if (
+            hardware.device == "cpu"
+            and torch.backends.mkldnn.is_available()
+            and platform.machine() == "x86_64"
+        ):
+            fuse_convolutions(part)

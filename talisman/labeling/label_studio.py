@@ -12,6 +12,9 @@ from talisman.labeling.exports import Handout, label_studio_config, label_studio
 from talisman.progress import track
 
 URL_VARIABLE, TOKEN_VARIABLE = "LABEL_STUDIO_URL", "LABEL_STUDIO_API_KEY"
+# Everything but the picture. The server applies this one list to tasks and to their annotations alike.
+_FIELDS = "id,meta,annotations,result,was_cancelled,ground_truth,completed_by,created_at,updated_at"
+_TASKS_PER_PAGE = 500
 _TASKS_PER_REQUEST = 10
 
 
@@ -54,7 +57,7 @@ class Project:
         if self._id is None:
             return []
         listed = self._client.tasks.list(
-            project=self._id, fields="all", include="id,meta,annotations", page_size=500
+            project=self._id, fields="all", include=_FIELDS, page_size=_TASKS_PER_PAGE
         )
         return [
             {

@@ -25,9 +25,6 @@ from talisman.workspace.layout import Workspace
 from talisman.workspace.presets import preset_settings
 from talisman.workspace.settings import Round, StudySettings, validate_settings
 
-# Below this, the best region of an image looks no more like the query than some region of most images does.
-_FLEET_MIN_SIMILARITY = 0.15
-
 
 def start_study(
     folder: Path,
@@ -70,7 +67,6 @@ def start_fleet(
     if detector := DetectorFiles.given(shared["config"], shared["checkpoint"]):
         detector.digest()
     paths = {name: _setting_path(path, folder) for name, path in files.items() if path}
-    uses_detector = shared["embedder"] == "detector"
     values = {
         "inbox": {"location": _setting_path(inbox, folder), "sidecar": paths.pop("sidecar", None)},
         "targets": [str(Target.parse(target)) for target in targets],
@@ -79,11 +75,11 @@ def start_fleet(
         # Stock configs are tuned for training from scratch on eight GPUs.
         "retrain": {"lr_scale": 0.05} if Path(shared["config"] or "").suffix else {},
         "embed": {},
-        "select": {"min_similarity": None if uses_detector else _FLEET_MIN_SIMILARITY},
+        "select": {},
         "nightly": {"max_pending": 10 * (shared["budget"] or 100)},
     }
     settings = validate_settings(_with_shared(values, folder, **shared), "The options")
-    if uses_detector and not detector:
+    if shared["embedder"] == "detector" and not detector:
         raise TalismanError("--embedder detector needs a model. Give --config and --checkpoint.")
     list_files(inbox, IMAGE_SUFFIXES)
     if sidecar := files.get("sidecar"):

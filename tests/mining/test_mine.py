@@ -7,6 +7,7 @@ from PIL import Image, ImageEnhance
 
 import talisman
 from talisman.datasets.split import draw_query
+from talisman.datasets.tables import Dataset
 from talisman.datasets.targets import Target
 from tests import support
 
@@ -56,10 +57,9 @@ def test_of_300_near_copies_of_the_best_frame_one_is_picked(folders):
         assert sum("/copy" in path or path == best for path in paths) == 1
 
 
-def test_an_example_that_matches_nothing_is_flagged(folders, tmp_path):
-    from talisman.datasets.tables import Dataset
-
-    pool, query, out = folders
+def test_an_example_that_matches_nothing_is_flagged(folders, street_folder, tmp_path):
+    _, query, out = folders
+    pool = street_folder / "images"
     talisman.mine(pool, query, 2, out)
     assert "matches nothing" not in (out / "review.html").read_text()
     Image.effect_mandelbrot((256, 160), (-2, -1, 1, 1), 60).convert("RGB").save(tmp_path / "odd.jpg")

@@ -1,0 +1,71 @@
+"""Convolutions as oneDNN runs them best on a CPU: weights laid out once, with the ReLU and the residual fused."""
+
+from typing import Any
+
+import torch
+from mmcv.cnn import ConvModule
+from mmdet.models.backbones.resnet import BasicBlock, Bottleneck
+from torch import nn
+
+
+class _PackedConv(nn.Module):
+    def __init__(self, conv: nn.Conv2d, relu: bool = False) -> None:
+        super().__init__()
+        self._geometry = list(conv.padding), list(conv.stride), list(conv.dilation), conv.groups
+        self._weight, self._bias, self._dtype = conv.weight.data, conv.bias, conv.weight.dtype
+        self._activation, self._is_packed = "relu" if relu else "none", False
+
+    def forward(self, features: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
+        """With a `residual`, the result is added into it."""
+        features, ops = features.to(self._dtype, memory_format=torch.channels_last), torch.ops.mkldnn
+        if not self._is_packed:  # the best layout depends on the input
+            self._weight = ops._reorder_convolution_weight(
+                self._weight, *self._geometry, list(features.shape)
+            )
+            self._is_packed = True
+        layer = self._weight, self._bias, *self._geometry
+        if residual is None:
+            return ops._convolution_pointwise(features, *layer, self._activation, [], "")
+        return ops._convolution_pointwise_.binary(residual, features, *layer, "add", None, "relu", [], None)
+
+
+class _FusedBlock(nn.Module):
+    """A ResNet block whose batch norms are already folded."""
+
+    def __init__(self, block: Any, convs: list[nn.Conv2d]) -> None:
+        super().__init__()
+        self.body = nn.Sequential(*(_PackedConv(conv, relu=True) for conv in convs[:-1]))
+        self.last, self.downsample = _PackedConv(convs[-1], relu=True), block.downsample or nn.Identity()
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        # Writing into the input is safe: a stage's output, which the neck reads too, always gets downsampled.
+        return self.last(self.body(features), self.downsample(features))
+
+
+def _is_plain(conv: Any) -> bool:
+    return type(conv) is nn.Conv2d and conv.padding_mode == "zeros" and not isinstance(conv.padding, str)
+
+
+def fuse_convolutions(module: nn.Module) -> None:
+    for name, child in list(module.named_children()):
+        parts = dict(child.named_children())
+        convs: list[Any] = [parts[each] for each in ("conv1", "conv2", "conv3") if each in parts]
+        others = {type(part) for each, part in parts.items() if part not in convs and each != "downsample"}
+        if (
+            type(child) in (BasicBlock, Bottleneck)
+            and all(map(_is_plain, convs))
+            and others <= {nn.Identity, nn.ReLU}
+        ):
+            child = _FusedBlock(child, convs)
+        elif (
+            type(child) is ConvModule
+            and child.order[0] == "conv"
+            and _is_plain(child.conv)
+            and not child.with_norm
+            and type(parts.get("activate")) is nn.ReLU
+        ):
+            child.conv, child.activate = _PackedConv(child.conv, relu=True), nn.Identity()
+        elif _is_plain(child):
+            child = _PackedConv(child)
+        setattr(module, name, child)
+        fuse_convolutions(child)
