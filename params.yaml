@@ -18,19 +18,19 @@ detector:
 
 split:
   common_objects: 100       # in the seed set, per common class
-  rare_objects: 3           # ... per target, and as many again of its class outside its slice
+  rare_objects: 1           # ... per target, and as many again of its class outside its slice
   query_objects: 5          # per target
   min_images: 0             # tops up a seed set that crowded scenes would keep tiny
   test_fraction: 0.2        # if the dataset has no test split
 
 train:                      # from scratch
-  epochs: 10                # empty: the config's own schedule
+  epochs: 4                 # empty: the config's own schedule
   lr_scale: 1.0             # times the config's learning rate
   processes: 1              # above 1: distributed, one per GPU
 
 retrain:                    # after each selection
   start: previous           # previous: continue from the last round's weights; scratch: as `train`
-  epochs: 4
+  epochs: 2
   lr_scale: 0.7
 
 embed:

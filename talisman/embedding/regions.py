@@ -43,6 +43,20 @@ def most_distinct(vectors: np.ndarray, count: int) -> list[int]:
     return kept
 
 
+def matching_extent(windows: np.ndarray, cosines: np.ndarray) -> np.ndarray:
+    """The best window, joined with near ones that match almost as well: one patch is seldom a whole object."""
+    sizes = windows[:, 2:] - windows[:, :2]
+    best = cosines.argmax()
+    extent, reach = windows[best], 2.5 * sizes.min(axis=0)
+    others = windows[(cosines >= 0.5 * cosines[best]) & (sizes <= 1.5 * sizes[best]).all(axis=1)]
+    for _ in others:
+        near = others[
+            ((others[:, :2] < extent[2:] + reach) & (others[:, 2:] > extent[:2] - reach)).all(axis=1)
+        ]
+        extent = np.concatenate([near[:, :2].min(axis=0), near[:, 2:].max(axis=0)])
+    return extent
+
+
 def share_among_classes(probabilities: np.ndarray, count: int) -> np.ndarray:
     """The paper's rule: foreground proposals by score, evenly among predicted classes, then background."""
     predicted, scores = probabilities.argmax(axis=1), probabilities[:, :-1].max(axis=1)

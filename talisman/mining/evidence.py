@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from talisman.embedding.regions import matching_extent
 from talisman.embedding.store import Arrays
 from talisman.embedding.vectors import Vectors
 from talisman.errors import unknown
@@ -46,7 +47,10 @@ class StoredEvidence:
 
         def locate(arrays: Arrays) -> Arrays:
             best = matches.scorer.best_regions(arrays, matches.turns[turn])
-            return {**best, "box": arrays["boxes"][np.arange(len(best["region"])), best["region"]]}
+            pairs = zip(arrays["boxes"].astype(np.float32), best["cosines"], strict=True)
+            if self.vectors.spec.detector:
+                return {**best, "box": np.stack([boxes[cosines.argmax()] for boxes, cosines in pairs])}
+            return {**best, "box": np.stack([matching_extent(*pair) for pair in pairs])}
 
         return self.vectors.gather(self._paths(rows), [*matches.stored_columns, "boxes"], locate)
 

@@ -68,15 +68,15 @@ class RegionScorer:
         return torch.cat([cosines.amax(1) for _, cosines in self._chunks(arrays)]).cpu().numpy()
 
     def best_regions(self, arrays: dict[str, np.ndarray], columns: slice) -> dict[str, np.ndarray]:
-        """Per image, the `region` and `column` that match best, and that region's unit `vector`."""
-        regions, winners, vectors = [], [], []
+        """Per image: each region's best `cosines`, and the best region's `column` and unit `vector`."""
+        scores, winners, vectors = [], [], []
         for chunk, cosines in self._chunks(arrays):
             best, column = cosines[:, :, columns].max(2)
             rows, region = torch.arange(len(chunk)), best.argmax(1)
-            regions.append(region)
+            scores.append(best)
             winners.append(column[rows, region] + (columns.start or 0))
             vectors.append(F.normalize(chunk[rows, region], dim=1))
-        found = {"region": regions, "column": winners, "vector": vectors}
+        found = {"cosines": scores, "column": winners, "vector": vectors}
         return {name: torch.cat(parts).cpu().numpy() for name, parts in found.items()}
 
     def _chunks(self, arrays: dict[str, np.ndarray]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:

@@ -5,6 +5,7 @@ PRISM (arXiv 2103.00128). `similarity` is always pool x query.
 """
 
 import operator
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,22 +29,31 @@ class FLMI(Objective):
 
     def __init__(self, similarity: np.ndarray, eta: float = 1.0) -> None:
         self._similarity = similarity
-        self._relevance = eta * similarity.max(axis=1).astype(np.float64)
         self._covered = np.full(similarity.shape[1], -np.inf)
         self._improvers = np.arange(len(similarity))  # rows that may still match some query better
-        super().__init__(similarity.sum(axis=1, dtype=np.float64) + self._relevance)
+        self._relevance, coverage = np.empty(len(similarity)), np.empty(len(similarity))
+        for rows, block in self._blocks():
+            self._relevance[rows], coverage[rows] = eta * block.max(axis=0), block.sum(axis=0)
+        super().__init__(coverage + self._relevance)
 
     def add(self, index: int) -> None:
         if not (self._similarity[index] > self._covered).any():
             return
         self._covered = np.maximum(self._covered, self._similarity[index])
-        still_improving = []
-        for rows in np.array_split(self._improvers, len(self._improvers) // 4096 + 1):  # stays in cache
-            rows = rows[self.gains[rows] > -np.inf]
-            coverage = np.maximum(self._similarity.take(rows, axis=0) - self._covered, 0).sum(axis=1)
+        self._improvers = self._improvers[self.gains[self._improvers] > -np.inf]
+        still_improving = [self._improvers[:0]]
+        for rows, block in self._blocks():
+            block -= self._covered[:, None]
+            coverage = np.maximum(block, 0, out=block).sum(axis=0)
             self.gains[rows] = self._relevance[rows] + coverage
             still_improving.append(rows[coverage > 0])
         self._improvers = np.concatenate(still_improving)
+
+    def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The improvers' rows, few enough to stay in cache, and transposed: NumPy is slow along short rows."""
+        for start in range(0, len(self._improvers), 2048):
+            rows = self._improvers[start : start + 2048]
+            yield rows, np.array(self._similarity.take(rows, axis=0).T, np.float64, order="C")
 
 
 class FacilityLocation(Objective):

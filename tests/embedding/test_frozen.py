@@ -5,7 +5,13 @@ import torch
 from PIL import Image
 
 from talisman.embedding.backbone import Backbone
-from talisman.embedding.regions import grid_windows, most_distinct, pooling_weights, share_among_classes
+from talisman.embedding.regions import (
+    grid_windows,
+    matching_extent,
+    most_distinct,
+    pooling_weights,
+    share_among_classes,
+)
 from talisman.embedding.spec import DINOV2, EmbedderSpec
 from talisman.errors import TalismanError
 from talisman.hardware import Hardware
@@ -71,6 +77,18 @@ def test_windows_lie_in_the_image_and_cover_it(grid):
 def test_the_odd_window_out_is_kept():
     vectors = np.array([[1, 0.01], [1, 0.02], [0, 1], [1, 0]], np.float32)
     assert most_distinct(vectors, 2) == [3, 2]
+
+
+def test_a_matching_box_takes_in_its_good_neighbours_only():
+    best, neighbour, poor, far, whole = (
+        [4, 4, 5, 5],
+        [5, 6, 6, 7],
+        [3, 4, 4, 5],
+        [18, 4, 19, 5],
+        [0, 0, 20, 20],
+    )
+    windows = np.array([best, neighbour, poor, far, whole]) / 20
+    assert matching_extent(windows, np.array([0.8, 0.6, 0.1, 0.7, 0.7])) * 20 == pytest.approx([4, 4, 6, 7])
 
 
 def test_kept_regions_are_shared_among_classes_before_background():
