@@ -56,7 +56,12 @@ def live_the_week(
         )
 
     files = ["--query", support.write_coco(folder / "query.json", query)]
-    files += ["--holdout", support.write_coco(folder / "holdout.json", holdout)]
+    files += [
+        "--holdout",
+        support.write_coco(folder / "holdout.json", holdout, attributes=True),
+        "--target",
+        target,
+    ]
     talisman(folder, "init", "fleet", "--inbox", inbox, *files, *model, "--budget", budget)
     update_settings(
         fleet, {"nightly": {"cron": "* * * * * */20", "timezone": "Europe/Berlin"}, "retrain": {"epochs": 2}}

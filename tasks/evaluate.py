@@ -71,7 +71,12 @@ def _evaluate_fleet(workspace: Workspace, step: Step) -> None:
     )
     comparison = {}
     if len(holdout) and (folder / "model/model.pth").exists():
-        targets = [Target.parse(target) for target in read_json(workspace.data / "targets.json")]
+        targets = [
+            Target.parse(target)
+            for target in dict.fromkeys(
+                [*read_json(workspace.data / "targets.json"), *workspace.settings.targets]
+            )
+        ]
         before = _detect(workspace, given, holdout) if given else DETECTIONS.empty_table()
         after = _detect(workspace, folder / "model/model.pth", holdout)
         comparison = compare_models(

@@ -1,5 +1,7 @@
 """Settle what a fleet looks for: its targets and their examples, from a file, the labels or a model's misses."""
 
+from collections import Counter
+
 import pyarrow as pa
 
 from talisman.datasets.split import draw_query
@@ -25,7 +27,7 @@ def run(workspace: Workspace, _step: Step) -> None:
     given, development = (catalog.read(workspace.data / name) for name in ("query", "misses"))
     labeled, holdout = fleet_labels(workspace, Dataset.empty())
     targets = [Target.parse(target) for target in settings.targets]
-    source = labeled
+    given, source = _inside_slices(given, targets), labeled
     if detector and len(development):
         detections = detect(detector, development.paths, settings.device, settings.precision)
         source = development.with_boxes(
@@ -36,7 +38,7 @@ def run(workspace: Workspace, _step: Step) -> None:
     examples = given.with_boxes(given.objects)
     for target in targets:
         if not target.objects(given).num_rows:
-            target.check(given.updated(labeled).updated(development))
+            target.check(given.updated(labeled).updated(development).updated(holdout))
         count = min(_EXAMPLES_PER_TARGET, target.objects(source).num_rows)
         if count:
             drawn = draw_query(source, [target], count, seed=0)
@@ -68,3 +70,13 @@ def run(workspace: Workspace, _step: Step) -> None:
     write_dataset(workspace.data / "examples", examples)
     write_json(workspace.data / "targets.json", [str(target) for target in targets])
     write_json(workspace.data / "classes.json", list(dict.fromkeys(classes)))
+
+
+def _inside_slices(query: Dataset, targets: list[Target]) -> Dataset:
+    """A query file seldom has attributes. Its examples are taken to be of their class's one listed slice."""
+    listed, images = Counter(target.label for target in targets), query.images.to_pylist()
+    for target in (each for each in targets if listed[each.label] == 1):
+        holders = set(Target(target.label).objects(query)["image_id"].to_pylist())
+        for image in (each for each in images if each["image_id"] in holders):
+            image["attributes"] = {**dict(target.conditions), **dict(image["attributes"])}
+    return Dataset(Dataset.from_rows(images, []).images, query.boxes)

@@ -13,29 +13,28 @@ from talisman.workspace.models import detector_config, given_checkpoint
 
 
 def run(workspace: Workspace, step: Step) -> None:
-    settings, folder = workspace.settings, workspace.run(step)
-    given = given_checkpoint(workspace)
-    continues = settings.retrain.start == "previous"
-    if workspace.is_fleet:
-        # Always from the model that was brought, so that the result depends on the labels alone.
-        returned = Catalog(workspace).read(workspace.snapshot / "labels")
-        dataset, _ = fleet_labels(workspace, returned)
-        classes, start_from = dataset.classes, given if continues else None
-        continues = start_from is not None
-        if not len(dataset) or (given and not len(returned)):
-            say("No labels have come back yet, so there is nothing to train on")
-            (folder / "model").mkdir(parents=True, exist_ok=True)
-            return
-        output = folder / "model/model.pth"
-    else:
-        dataset, classes = (
-            Catalog(workspace).read(folder / "labeled"),
-            read_json(workspace.data / "classes.json"),
-        )
-        continues = continues and step.round > 0
-        start_from = workspace.run(step.previous) / "model.pth" if continues else given
-        output = folder / "model.pth"
-    _train(workspace, dataset, classes, start_from, continues, output, step.seed)
+    (_train_fleet if workspace.is_fleet else _train_study)(workspace, step)
+
+
+def _train_study(workspace: Workspace, step: Step) -> None:
+    folder, classes = workspace.run(step), read_json(workspace.data / "classes.json")
+    continues = workspace.settings.retrain.start == "previous" and step.round > 0
+    start_from = workspace.run(step.previous) / "model.pth" if continues else given_checkpoint(workspace)
+    dataset = Catalog(workspace).read(folder / "labeled")
+    _train(workspace, dataset, classes, start_from, continues, folder / "model.pth", step.seed)
+
+
+def _train_fleet(workspace: Workspace, step: Step) -> None:
+    """Always from the model that was brought, so that the result depends on the labels alone."""
+    folder, given = workspace.run(step) / "model", given_checkpoint(workspace)
+    returned = Catalog(workspace).read(workspace.snapshot / "labels")
+    dataset, _ = fleet_labels(workspace, returned)
+    if not dataset.classes or (given and not len(returned)):
+        say("No boxes have come back yet, so there is nothing to train on")
+        folder.mkdir(parents=True, exist_ok=True)
+        return
+    start_from = given if workspace.settings.retrain.start == "previous" else None
+    _train(workspace, dataset, dataset.classes, start_from, bool(start_from), folder / "model.pth", step.seed)
 
 
 def _train(

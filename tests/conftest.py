@@ -99,3 +99,17 @@ def fleet(first_night, tmp_path):
     """A copy of a workspace, with no model, that has handed out one batch of six."""
     folder = shutil.copytree(first_night, tmp_path / "fleet", symlinks=True)
     return folder
+
+
+@pytest.fixture(params=["cpu bfloat16", "cpu float32", "cuda float16"])
+def hardware(request):
+    import torch
+
+    from talisman.hardware import Hardware
+
+    device, dtype = request.param.split()
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    if dtype == "bfloat16" and not Hardware.choose("cpu").is_half:
+        pytest.skip("needs a CPU with bf16")
+    return Hardware(device, getattr(torch, dtype))

@@ -83,7 +83,7 @@ def make_study(folder, dataset, command=BIN / "talisman"):
     )
 
 
-def write_coco(file, dataset, name=lambda image: image["path"]):
+def write_coco(file, dataset, name=lambda image: image["path"], attributes=False):
     """As a labelling tool would: with ids of its own, and classes in an order of its own."""
     images = dataset.images.to_pylist()[::-1]
     number = {image["image_id"]: 7 * place + 3 for place, image in enumerate(images)}
@@ -103,6 +103,7 @@ def write_coco(file, dataset, name=lambda image: image["path"]):
         {
             "id": number[each["image_id"]],
             "file_name": name(each),
+            "attributes": dict(each["attributes"]) if attributes else {},
             "width": each["width"],
             "height": each["height"],
         }

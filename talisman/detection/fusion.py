@@ -12,18 +12,16 @@ class _PackedConv(nn.Module):
     def __init__(self, conv: nn.Conv2d, relu: bool = False) -> None:
         super().__init__()
         self._geometry = list(conv.padding), list(conv.stride), list(conv.dilation), conv.groups
-        self._weight, self._bias, self._dtype = conv.weight.data, conv.bias, conv.weight.dtype
-        self._activation, self._is_packed = "relu" if relu else "none", False
+        self.weight, self.bias = conv.weight, conv.bias  # some heads read these directly
+        self._activation = "relu" if relu else "none"
+        self._packed: torch.Tensor | None = None
 
     def forward(self, features: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
         """With a `residual`, the result is added into it."""
-        features, ops = features.to(self._dtype, memory_format=torch.channels_last), torch.ops.mkldnn
-        if not self._is_packed:  # the best layout depends on the input
-            self._weight = ops._reorder_convolution_weight(
-                self._weight, *self._geometry, list(features.shape)
-            )
-            self._is_packed = True
-        layer = self._weight, self._bias, *self._geometry
+        features, ops = features.to(self.weight.dtype, memory_format=torch.channels_last), torch.ops.mkldnn
+        if self._packed is None:  # the best layout depends on the input
+            self._packed = ops._reorder_convolution_weight(self.weight, *self._geometry, list(features.shape))
+        layer = self._packed, self.bias, *self._geometry
         if residual is None:
             return ops._convolution_pointwise(features, *layer, self._activation, [], "")
         return ops._convolution_pointwise_.binary(residual, features, *layer, "add", None, "relu", [], None)

@@ -24,6 +24,8 @@ class Knowledge:
     def __init__(self, problem: Problem, vectors: Vectors, hardware: Hardware) -> None:
         self._problem, self._vectors, self._hardware = problem, vectors, hardware
         self._labeled = problem.labeled_sample()
+        # Confirmed hits soon outnumber these, and would let pedestrians at night drift into any pedestrian.
+        self._given = problem.query.without(problem.confirmed)
         everything = {**paths_of(problem.pool), **self._labeled.paths, **problem.query.paths}
         vectors.ensure(everything)
         sample = {image_id: everything[image_id] for image_id in sorted(everything)[:_BACKGROUND_IMAGES]}
@@ -34,12 +36,11 @@ class Knowledge:
 
     def directions(self, target: Target) -> tuple[np.ndarray, np.ndarray]:
         """The target's examples as they are, and as steered."""
-        problem = self._problem
-        query = self._describe(problem.query, target.objects(problem.query))
-        others = problem.labeled.without(problem.query.image_ids)
-        centre = prototype(
-            query, self._describe(others, Target(target.label).objects(others).sort_by("image_id"))
-        )
+        problem, given = self._problem, self._given
+        query = self._describe(problem.query, target.objects(problem.query)[:_MOST_COLUMNS])
+        others = problem.labeled.without(given.image_ids)
+        labeled = self._describe(others, Target(target.label).objects(others).sort_by("image_id"))
+        centre = prototype(self._describe(given, target.objects(given)), labeled)
         boxes = self._labeled.boxes
         without = self._labeled.without(
             boxes["image_id"].filter(among(boxes["label"], [target.label])).to_pylist()
@@ -48,10 +49,10 @@ class Knowledge:
             self._look_alikes(without.paths, centre)[:_HARD_NEGATIVES],
             self._look_alikes(paths_of(problem.rejected), centre)[:_HARD_NEGATIVES],
         ]
-        return query[:_MOST_COLUMNS], probes(query[:_MOST_COLUMNS], centre, negatives)
+        return query, probes(query, centre, negatives)
 
     def context(self, target: Target) -> SceneContext:
-        query = self._problem.query
+        query = self._given
         examples = query.only(target.objects(query)["image_id"].to_pylist()[:_MOST_EXAMPLES])
         inside = self._labeled.only(target.slice_ids(self._labeled))
         outside = self._labeled.only(target.outside_ids(self._labeled))

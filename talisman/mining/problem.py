@@ -24,6 +24,7 @@ class Problem:
     labeled: Dataset = field(default_factory=Dataset.empty)
     rejected: pa.Table = field(default_factory=IMAGES.empty_table)  # picks that a person turned down
     pending: pa.Table = field(default_factory=IMAGES.empty_table)  # picks that are out for labelling
+    confirmed: Sequence[str] = ()  # images of `query` that were not given, but picked and found to be hits
 
     def labeled_sample(self) -> Dataset:
         """Image ids are hashes, so the smallest are a fair sample, and a stable one as the set grows."""

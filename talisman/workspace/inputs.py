@@ -1,5 +1,6 @@
 """What `embed` and `select` work from, in either kind of workspace. Neither ever opens the truth table."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -71,8 +72,8 @@ def _study_problem(workspace: Workspace, step: Step) -> Problem:
     labeled = catalog.read(workspace.run(step.previous) / "labeled")
     pool = catalog.read_images(folder / "pool.parquet")
     picked = labeled.only(pool["image_id"].to_pylist())
-    query = _grown(workspace, catalog.read(folder / "query"), picked, targets)
-    return Problem(_without(pool, labeled.image_ids), targets, query, labeled)
+    problem = Problem(_without(pool, labeled.image_ids), targets, catalog.read(folder / "query"), labeled)
+    return _with_hits(workspace, problem, picked)
 
 
 def _fleet_problem(workspace: Workspace) -> Problem:
@@ -81,21 +82,23 @@ def _fleet_problem(workspace: Workspace) -> Problem:
     returned = catalog.read(snapshot / "labels")
     labeled, _ = fleet_labels(workspace, returned)
     query = catalog.read(workspace.data / "examples")
-    return Problem(
+    problem = Problem(
         catalog.read_images(snapshot / "pool.parquet"),
         targets,
-        _grown(workspace, query, returned, targets),
+        query,
         labeled,
         catalog.read_images(snapshot / "rejected.parquet"),
         catalog.read_images(snapshot / "pending.parquet"),
     )
+    return _with_hits(workspace, problem, returned.without(query.image_ids))
 
 
-def _grown(workspace: Workspace, query: Dataset, picked: Dataset, targets: list[Target]) -> Dataset:
+def _with_hits(workspace: Workspace, problem: Problem, picked: Dataset) -> Problem:
     if not workspace.settings.select.grow_query:
-        return query
-    hits = pa.concat_tables([target.objects(picked) for target in targets])
-    return query.updated(picked.only(hits["image_id"].to_pylist()).with_boxes(hits))
+        return problem
+    boxes = pa.concat_tables([target.objects(picked) for target in problem.targets])
+    hits = picked.only(boxes["image_id"].to_pylist()).with_boxes(boxes)
+    return replace(problem, query=problem.query.updated(hits), confirmed=hits.image_ids)
 
 
 def _without(images: pa.Table, image_ids: list[str]) -> pa.Table:

@@ -16,9 +16,6 @@ from talisman.errors import TalismanError
 from talisman.hardware import Hardware
 from talisman.selection.similarity import unit
 
-FAST = [Hardware("cpu", torch.bfloat16), Hardware("cpu", torch.float32)]
-NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
 
 def stock_model(config_path, classes, checkpoint=None):
     from mmdet.registry import MODELS
@@ -56,9 +53,6 @@ def stock_features(model, config, path, boxes):
     return features.numpy()
 
 
-@pytest.mark.parametrize(
-    "hardware", [*FAST, pytest.param(Hardware("cuda", torch.float16), marks=NO_GPU)], ids=str
-)
 @pytest.mark.parametrize("which", ["trained", "r50"])
 def test_fast_features_agree_with_stock_fp32(which, hardware, detector_files, street, tmp_path):
     files = detector_files

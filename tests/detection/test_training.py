@@ -79,6 +79,12 @@ def test_a_loss_that_goes_nan_stops_training_and_leaves_no_model(job, few):
     assert not job.output.exists()
 
 
+def test_the_papers_config_trains(job, few):
+    config = find_config("faster_rcnn_r50_bdd100k")
+    train(replace(job, config=config, epochs=1, seconds_between_saves=999), few.only(few.image_ids[:1]))
+    assert read_checkpoint(job.output)["state_dict"]["roi_head.bbox_head.fc_cls.weight"].shape == (5, 1024)
+
+
 def test_two_processes_share_the_work(job, few):
     train(replace(job, processes=2, epochs=2), few)
     assert read_checkpoint(job.work_dir / hooks.RESUME_FILE)["meta"]["iter"] == 2  # one process would take 4

@@ -14,17 +14,8 @@ from talisman.embedding.regions import (
 )
 from talisman.embedding.spec import DINOV2, EmbedderSpec
 from talisman.errors import TalismanError
-from talisman.hardware import Hardware
-
-GPU = pytest.param(
-    Hardware("cuda", torch.float16),
-    marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
-)
 
 
-@pytest.mark.parametrize(
-    "hardware", [Hardware("cpu", torch.bfloat16), Hardware("cpu", torch.float32), GPU], ids=str
-)
 def test_the_fast_model_agrees_with_plain_timm(hardware, street):
     config, weights = EmbedderSpec().model_files()
     plain = timm.create_model(

@@ -100,6 +100,15 @@ def test_rejections_steer_away_from_their_like(problem, vectors):
     assert (after[best[3:]] < before[best[3:]]).all()
 
 
+def test_confirmed_hits_do_not_outweigh_the_given_examples(problem, vectors):
+    cars = problem.labeled.with_boxes(Target("car").objects(problem.labeled))
+    strays = cars.with_boxes(cars.boxes.set_column(1, "label", [["motorcycle"] * cars.boxes.num_rows]))
+    grown = replace(problem, query=problem.query.updated(strays), confirmed=strays.image_ids)
+    before, after = (match_pool(each, vectors["dinov2"]) for each in (problem, grown))
+    assert len(after.examples) > 3 * len(before.examples)
+    assert (after.directions @ unit(before.directions.mean(axis=0))).min() > 0.9
+
+
 def test_picks_per_video_can_be_capped(problem, vectors, cache):
     videos = pa.array([f"clip{row % 3}" for row in range(problem.pool.num_rows)])
     filmed = replace(problem, pool=problem.pool.set_column(5, "video", videos))

@@ -163,6 +163,7 @@ def test_nightly_runs_from_a_work_pool(fleet, street, tmp_path, monkeypatch):
         "DO_NOT_TRACK": "1",
     }
     env["HTTPS_PROXY"] = f"http://127.0.0.1:{free_port()}"  # shows that none of this needs the internet
+    env["NO_PROXY"] = "127.0.0.1"
     for name, value in env.items():
         monkeypatch.setenv(name, value)
     with local_server(tmp_path / "server.log") as url:

@@ -3,6 +3,8 @@ import json
 from benchmarks.week import live_the_week
 from talisman.datasets.targets import Target
 
+TARGET = "car@timeofday=daytime"
+
 
 def test_a_short_week(street, detector_files, tmp_path, capsys):
     holdout = street.only(street.image_ids[-10:])
@@ -11,14 +13,14 @@ def test_a_short_week(street, detector_files, tmp_path, capsys):
         tmp_path,
         street.without(holdout.image_ids),
         holdout,
-        "truck",
+        TARGET,
         model,
         per_night=16,
         budget=3,
         kill_in=["select"],
     )
-    scores = json.loads((fleet / "runs/metrics.json").read_text())["targets"]["truck"]
-    assert scores["test_objects"] == Target("truck").objects(holdout).num_rows
+    scores = json.loads((fleet / "runs/metrics.json").read_text())["targets"][TARGET]
+    assert scores["test_objects"] == Target.parse(TARGET).objects(holdout).num_rows
     assert scores["change_interval"][0] <= scores["ap"] - scores["ap_before"] <= scores["change_interval"][1]
     printed = capsys.readouterr().out
     assert "batch-" in printed and "model-" in printed and "ledger/models" in printed

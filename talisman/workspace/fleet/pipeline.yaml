@@ -72,7 +72,7 @@ stages:
       - data/examples
       - data/targets.json
       - runs/model
-    params: [precision, evaluate]
+    params: [precision, targets, evaluate]
     metrics:
       - runs/metrics.json
 
