@@ -45,7 +45,8 @@ def _is_plain(conv: Any) -> bool:
 
 
 def fuse_convolutions(module: nn.Module) -> None:
-    for name, child in list(module.named_children()):
+    children: list[tuple[str, Any]] = list(module.named_children())
+    for name, child in children:
         parts = dict(child.named_children())
         convs: list[Any] = [parts[each] for each in ("conv1", "conv2", "conv3") if each in parts]
         others = {type(part) for each, part in parts.items() if part not in convs and each != "downsample"}
