@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.models.roi_heads.bbox_heads import BBoxHead
+from mmdet.models.roi_heads.roi_extractors import BaseRoIExtractor
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 from torch.utils._pytree import tree_map_only
@@ -46,6 +47,11 @@ def use_fast_layers(model: Any, hardware: Hardware) -> None:
             _autocast(extractor, hardware, float_output=not heads)
         for head in heads:
             _autocast(head, hardware, float_output=True)
+        # An extractor casts its boxes to the features' type, and in bf16 a corner past 512 px moves in steps of 4.
+        for pooler in (module for module in model.modules() if isinstance(module, BaseRoIExtractor)):
+            pooler.register_forward_pre_hook(
+                lambda _, given: ([each.float() for each in given[0]], *given[1:])
+            )
 
 
 def _fold_batch_norms(model: nn.Module) -> None:

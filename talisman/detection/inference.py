@@ -102,7 +102,12 @@ class Detector:
 
     def _detect(self, inputs: torch.Tensor, samples: list[Any]) -> list[Detections]:
         found = [sample.pred_instances.numpy() for sample in self.model.predict(inputs, samples)]
-        return [Detections(each.bboxes, each.scores, each.labels) for each in found]
+        # A model that pads its input clips boxes to the padded size only.
+        limits = [np.tile(sample.ori_shape[::-1], 2).astype(np.float32) for sample in samples]
+        return [
+            Detections(each.bboxes.clip(0, limit), each.scores, each.labels)
+            for each, limit in zip(found, limits, strict=True)
+        ]
 
     def _propose(self, inputs: torch.Tensor, samples: list[Any]) -> list[Proposals]:
         pyramid = self.model.extract_feat(inputs)

@@ -54,8 +54,8 @@ def _roi_align(
         return torchvision.ops.roi_align(
             features.float(), rois.float(), output_size, spatial_scale, sampling_ratio, aligned
         ).to(features.dtype)
-    # torchvision's CPU kernel uses one core, fp32 and channels-first. As a weighted sum of cells, the
-    # same result comes from a threaded kernel that reads channels-last half precision as it lies.
+    # torchvision's CPU kernel uses one core and channels-first. As a weighted sum of cells, the
+    # same result comes from a threaded kernel that reads channels-last as it lies.
     _, channels, height, width = features.shape
     x1, y1, x2, y2 = (rois[:, 1:].float() * spatial_scale - 0.5).T
     rows, row_weights = _axis_taps(y1, y2, output_size[0], sampling_ratio, height)

@@ -68,6 +68,14 @@ def test_fast_features_agree_with_stock_fp32(which, hardware, detector_files, st
     assert (unit(proposals.features) * unit(expected)).sum(axis=1).min() >= 0.99
 
 
+def test_half_precision_leaves_box_corners_exact(hardware, detector_files, street):
+    detector, seen = Detector(detector_files.config, detector_files.checkpoint, hardware), []
+    layer = detector.model.roi_head.bbox_roi_extractor.roi_layers[0]
+    layer.register_forward_pre_hook(lambda _, given: seen.append(given[1]))
+    list(detector.describe([street.paths[street.image_ids[0]]], [np.array([[230.1, 10.1, 250.1, 30.1]])]))
+    assert seen[0][0, 1].item() == pytest.approx(230.1 * 192 / 256, abs=1e-4)
+
+
 STOCK = {
     "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py": True,
     "cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py": True,
@@ -85,8 +93,25 @@ def test_a_stock_config_supplies_regions_and_fine_tunes(name, has_features, stre
     config = Path(mmdet.__file__).parent / ".mim/configs" / name
     files, one = DetectorFiles(config, tmp_path / "stock.pth"), street.only(street.image_ids[:1])
     model, _ = stock_model(config, range(80))
+    for key, tensor in model.state_dict().items():
+        if "running_" in key:  # untrained norms do nothing, and so would hide a wrong folding
+            tensor += torch.rand_like(tensor) / 4
+        elif "rtm_reg" in key and "bias" in key:  # untrained, its boxes have no area
+            tensor += 2
     torch.save(model.state_dict(), files.checkpoint)  # no class names: those come from the config's dataset
     assert files.classes()[:2] == ["person", "bicycle"]
+
+    with torch.no_grad():
+        pixels, fast = (
+            torch.randn(1, 3, 64, 96),
+            Detector(config, files.checkpoint, Hardware("cpu", torch.float32)).model,
+        )
+        outputs = [each.extract_feat(pixels) for each in (fast, model)]
+        if "rtmdet" in name:  # whose levels share convolutions but not norms
+            outputs = [
+                each.bbox_head(features) for each, features in zip((fast, model), outputs, strict=True)
+            ]
+        torch.testing.assert_close(*outputs, atol=1e-3, rtol=1e-3)
 
     stored = Vectors(EmbedderSpec("dinov2", files), tmp_path).gather(one.paths, ["boxes", "count"])
     assert stored["count"][0] > 1
