@@ -19,7 +19,7 @@ def main() -> None:
     examples = [
         (query.paths[image_id], boxes[rows[0]]) for image_id, rows in rows_by_image(query.boxes).items()
     ]
-    strips = [(f"You box {len(examples)} motorcycles that the detector missed", examples)]
+    strips = [(f"You box {len(examples)} motorcycles, which the detector cannot find", examples)]
     for strategy, who in (("random", "Picking at random"), ("gcmi", "Talisman")):
         folder = workspace.run(Step(0, strategy, 1))
         counts, picks = read_json(folder / "yield.json"), read_table(folder / "picks.parquet").to_pylist()

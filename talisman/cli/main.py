@@ -35,7 +35,7 @@ app.command(hidden=True)(pipeline.stage)
 
 
 def main() -> None:
-    # Importing torch makes a million objects, none of them garbage. Not walking them saves a second.
+    # Importing torch makes a million objects, none of them garbage. Collecting less often saves walking them.
     gc.set_threshold(200_000)
     try:
         app()
@@ -47,5 +47,3 @@ def main() -> None:
             "Free some space and run again; finished work is kept." if full else "Fix that and run again."
         )
         sys.exit(f"Error: {error.filename or 'a file'}: {error.strerror or error}. {advice}")
-    finally:
-        gc.freeze()
