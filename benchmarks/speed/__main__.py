@@ -3,12 +3,11 @@ import pickle
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import __doc__, embedding, night, selection
+from benchmarks.speed import __doc__, embedding, selection
 from benchmarks.studies import print_table
 
 PARTS = {
-    each.__name__: each
-    for each in (embedding.r50, embedding.dinov2, selection.similarity, selection.greedy, night.night)
+    each.__name__: each for each in (embedding.r50, embedding.dinov2, selection.similarity, selection.greedy)
 }
 
 
@@ -28,11 +27,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory(dir=arguments.out.absolute()) as scratch:
                 saved.write_bytes(pickle.dumps(list(PARTS[name](arguments.data.absolute(), Path(scratch)))))
         for row in pickle.loads(saved.read_bytes()):
-            peer = (
-                [row.peer, f"{row.theirs.seconds:.3g}", f"{row.theirs.seconds / row.ours.seconds:.2f}"]
-                if row.theirs
-                else [""] * 3
-            )
+            peer = [row.peer, f"{row.theirs.seconds:.3g}", f"{row.theirs.seconds / row.ours.seconds:.2f}"]
             table.append([row.work, f"{row.ours.seconds:.3g}", round(row.ours.peak_mb), *peer, row.note])
     print_table(["work", "seconds", "peak MB", "beside", "its seconds", "times as fast", ""], table)
 
