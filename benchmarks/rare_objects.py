@@ -9,7 +9,7 @@ from benchmarks.studies import SEEDS, TARGETS, dvc, parser, print_table, reprodu
 from talisman.datasets.split import draw_query
 from talisman.datasets.targets import Target
 from talisman.detector_files import DetectorFiles
-from talisman.embedding.spec import EmbedderSpec
+from talisman.embedding.spec import Embedder, EmbedderSpec
 from talisman.embedding.vectors import Vectors
 from talisman.evaluation.mining_yield import count_targets
 from talisman.files import read_json, write_json
@@ -32,12 +32,25 @@ TASKS = {
 }
 REPORTED_DRAWS = range(5)  # defaults are chosen on draws from 100 up
 DEFAULT = "dinov2 gcmi"
-# "embedder strategy". The last row has the query alone to go on, as `talisman mine` does.
+# "embedder strategy". "unlabeled" has the query alone to go on, as `talisman mine` does.
 METHODS = [
     *(f"dinov2 {name}" for name, each in STRATEGIES.items() if each.reads == "similarity"),
     *(f"detector {name}" for name in STRATEGIES),
     "unlabeled gcmi",
+    # What the fast paths and the small store are checked against.
+    "dinov2-fp32-410KB gcmi",
+    "detector-fp32 flmi",
+    "detector-fp32 gcmi",
 ]
+
+
+class Uncompressed(EmbedderSpec):
+    """The default embedder with its vectors left in fp32."""
+
+    def build(self) -> Embedder:
+        embedder = super().build()
+        embedder.compress = lambda vectors: {"vectors": vectors, "scales": np.ones_like(vectors[:, :1])}
+        return embedder
 
 
 def measure_yield(arguments: argparse.Namespace, dataset: str) -> dict[str, dict[str, list[int]]]:
@@ -54,6 +67,9 @@ def measure_yield(arguments: argparse.Namespace, dataset: str) -> dict[str, dict
         "dinov2": frozen,
         "unlabeled": frozen,
         "detector": Vectors(EmbedderSpec("detector", detector), workspace.store_root),
+        "detector-fp32": Vectors(EmbedderSpec("detector", detector, precision="fp32"), workspace.store_root),
+        # 267 regions of 384 take as much room as the paper's 100 of 1024.
+        "dinov2-fp32-410KB": Vectors(Uncompressed(regions_kept=267, precision="fp32"), workspace.store_root),
     }
 
     results = {}

@@ -32,6 +32,12 @@ class Hardware:
         return self.dtype != torch.float32
 
     @property
+    def has_onednn(self) -> bool:
+        return (
+            self.device == "cpu" and torch.backends.mkldnn.is_available() and platform.machine() == "x86_64"
+        )
+
+    @property
     def batch_pixels(self) -> int:
         """A CPU is fastest while a batch's activations fit its caches; a GPU wants to be filled."""
         return 16_000_000 if self.device == "cuda" else 350_000

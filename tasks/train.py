@@ -51,6 +51,7 @@ def _train(
     from talisman.hardware import Hardware
 
     settings, config = workspace.settings, detector_config(workspace)
+    hardware = Hardware.choose(settings.device, settings.precision)
     schedule = settings.retrain if continues else settings.train
     if start_from:
         classes = list(dict.fromkeys([*detector_classes(config, start_from), *classes]))
@@ -63,14 +64,13 @@ def _train(
             seed,
             start_from and digest_file(start_from),
         ],
-        [schedule.model_dump(), settings.train.processes, settings.precision],
+        [schedule.model_dump(), settings.train.processes, hardware],
     )
     # DVC deletes a stage's outs before it runs, so what a rerun resumes from lives outside them.
     attempts = workspace.cache / "training" / digest_values(output.relative_to(workspace.root))
     for stale in set(attempts.glob("*")) - {attempts / inputs}:
         shutil.rmtree(stale)
     say(f"Training on {len(dataset):,} images, {'from ' + str(start_from) if start_from else 'from scratch'}")
-    hardware = Hardware.choose(settings.device, settings.precision)
     train(
         Training(
             config,

@@ -1,11 +1,12 @@
 """Making a stock MMDetection model fast, while its box arithmetic stays in fp32."""
 
-import platform
 from collections.abc import Callable
+from copy import deepcopy
 from itertools import pairwise
 from typing import Any
 
 import torch
+from mmdet.models.backbones import ResNet
 from mmdet.models.dense_heads.base_dense_head import BaseDenseHead
 from mmdet.models.roi_heads.bbox_heads import BBoxHead
 from mmdet.models.roi_heads.roi_extractors import BaseRoIExtractor
@@ -69,18 +70,49 @@ def _fold_batch_norms(model: nn.Module) -> None:
                 setattr(parent, norm_name, nn.Identity())
 
 
+def _pack(part: nn.Module, hardware: Hardware) -> None:
+    for layer in part.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            layer.to(hardware.dtype)  # or autocast would convert the weights on every call
+    if hardware.has_onednn:
+        fuse_convolutions(part)
+
+
 def optimize_for_inference(model: Any, hardware: Hardware) -> None:
     model.eval().requires_grad_(False)
     _fold_batch_norms(model)
     use_fast_layers(model, hardware)
     extractors, heads = _heavy_parts(model)
     for part in (*extractors, *heads):
-        for layer in part.modules():
-            if isinstance(layer, nn.Conv2d | nn.Linear):
-                layer.to(hardware.dtype)  # or autocast would convert the weights on every call
-        if (
-            hardware.device == "cpu"
-            and torch.backends.mkldnn.is_available()
-            and platform.machine() == "x86_64"
-        ):
-            fuse_convolutions(part)
+        _pack(part, hardware)
+
+
+def speed_up_frozen_stages(model: Any, hardware: Hardware) -> None:
+    """What a ResNet does not train runs as in inference, on a copy. Call once the weights are loaded."""
+    backbone = model.backbone
+    if (
+        not hardware.has_onednn
+        or type(backbone) is not ResNet
+        or backbone.deep_stem
+        or backbone.frozen_stages < 0
+    ):
+        return
+    stages = [getattr(backbone, name) for name in backbone.res_layers[: backbone.frozen_stages]]
+    frozen = nn.Sequential(backbone.conv1, backbone.norm1, backbone.maxpool, *stages)
+    fast = deepcopy(frozen).eval()
+    _fold_batch_norms(fast)
+    _pack(fast, hardware)
+    for original, copy in zip(frozen, fast, strict=True):
+        original.forward = copy.forward
+
+
+def step_in_place(optimizer: torch.optim.Optimizer) -> None:
+    """A fused CPU optimiser copies whatever is channels-last. It is elementwise, so it is shown a flat view."""
+    weights = [each for group in optimizer.param_groups for each in group["params"] if each.ndim == 4]
+
+    def view_as(*order: int) -> None:
+        for tensor in (each for weight in weights for each in (weight, weight.grad) if each is not None):
+            tensor.data = tensor.data.permute(order)
+
+    optimizer.register_step_pre_hook(lambda *_: view_as(0, 2, 3, 1))
+    optimizer.register_step_post_hook(lambda *_: view_as(0, 3, 1, 2))

@@ -12,8 +12,10 @@ from mmdet.registry import HOOKS
 from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 
+from talisman.detection.acceleration import speed_up_frozen_stages, step_in_place
 from talisman.errors import TalismanError
 from talisman.files import replacing
+from talisman.hardware import Hardware
 from talisman.progress import say
 
 RESUME_FILE = "resume.pth"
@@ -42,6 +44,19 @@ class ResumableTrainingHook(Hook):
             with replacing(Path(runner.work_dir) / RESUME_FILE) as scratch:
                 runner.save_checkpoint(str(scratch.parent), scratch.name)
             self._last_save = time.monotonic()
+
+
+class FastTrainingHook(Hook):
+    """The speed-ups that have to wait for the weights and the optimiser."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
+
+    def before_train(self, runner: Any) -> None:
+        speed_up_frozen_stages(getattr(runner.model, "module", runner.model), self._hardware)
+        optimizer = runner.optim_wrapper.optimizer
+        if self._hardware.device == "cpu" and optimizer.defaults.get("fused"):
+            step_in_place(optimizer)
 
 
 @HOOKS.register_module()

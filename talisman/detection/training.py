@@ -31,7 +31,7 @@ from talisman.detection.config import (
     set_classes,
 )
 from talisman.detection.growth import grow_classifier
-from talisman.detection.hooks import RESUME_FILE
+from talisman.detection.hooks import RESUME_FILE, FastTrainingHook
 from talisman.errors import TalismanError
 from talisman.files import write_json, write_text
 from talisman.hardware import Hardware
@@ -217,6 +217,7 @@ def _run(training: Training, image_count: int) -> None:
     on_cpu = training.hardware.device == "cpu"
     # On a GPU the optimiser's wrapper brings mixed precision, with the loss scaling that fp16 needs.
     use_fast_layers(model, training.hardware if on_cpu else Hardware("cuda", torch.float32))
+    runner.register_hook(FastTrainingHook(training.hardware))
     runner.train()
     if is_main_process():
         write_checkpoint(training.output, model, training.classes)

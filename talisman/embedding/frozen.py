@@ -37,12 +37,9 @@ class FrozenEmbedder:
             else:
                 boxes = np.vstack([proposed[index] / size, _WHOLE_IMAGE])[: self._region_count]
                 vectors = _pool(patches, boxes)
-            vectors = padded(vectors, self._region_count)
-            scales = (np.abs(vectors).max(axis=1, keepdims=True) / 127).clip(min=1e-4).astype(np.float16)
             return {
                 "boxes": padded(boxes, self._region_count).astype(np.float16),
-                "vectors": (vectors / scales).round().clip(-127, 127).astype(np.int8),
-                "scales": scales,
+                **self.compress(padded(vectors, self._region_count)),
                 "scene": scene.half().cpu().numpy(),
                 "count": np.array(len(boxes), np.int32),
             }
@@ -51,6 +48,11 @@ class FrozenEmbedder:
 
     def describe(self, paths: Sequence[str], boxes: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         return self._map(paths, lambda index, size, patches, _: _pool(patches, boxes[index] / size))
+
+    @staticmethod
+    def compress(vectors: np.ndarray) -> dict[str, np.ndarray]:
+        scales = (np.abs(vectors).max(axis=1, keepdims=True) / 127).clip(min=1e-4).astype(np.float16)
+        return {"vectors": (vectors / scales).round().clip(-127, 127).astype(np.int8), "scales": scales}
 
     def _distinct_windows(self, patches: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
         windows, weights = _grid(patches.shape[0], patches.shape[1], patches.dtype, patches.device)

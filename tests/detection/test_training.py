@@ -62,6 +62,17 @@ def test_interrupted_training_ends_with_the_same_weights(damaged, job, few, tmp_
     assert job.output.read_bytes() == undisturbed.output.read_bytes()
 
 
+def test_the_speed_ups_leave_the_trained_weights_as_they_were(job, few, tmp_path, monkeypatch):
+    job = replace(job, hardware=Hardware.choose("cpu", "fp32"), epochs=1, seconds_between_saves=999)
+    train(job, few)
+    monkeypatch.setattr(hooks.FastTrainingHook, "before_train", lambda *_: None)
+    train(replace(job, output=tmp_path / "plain.pth"), few)
+    fast, plain = (read_checkpoint(path)["state_dict"] for path in (job.output, tmp_path / "plain.pth"))
+    assert fast.keys() == plain.keys()
+    for name in fast:  # two steps move a weight by about 6e-4
+        assert (fast[name] - plain[name]).abs().float().mean() < 2e-5, name
+
+
 def test_images_with_no_objects_are_trained_on(job, few, monkeypatch):
     seen = []
     monkeypatch.setattr(
