@@ -1,39 +1,46 @@
 """Fill the vector store for one selection. The out is only a manifest: vectors are too big for DVC."""
 
 import shutil
+import time
 from pathlib import Path
 
+import pyarrow as pa
+
+from talisman.embedding.vectors import Vectors
 from talisman.files import digest_values, read_json, write_json
-from talisman.mining.problem import paths_of
+from talisman.mining.problem import Problem
 from talisman.parquet import FORMAT_VERSION
 from talisman.workspace.inputs import selection_inputs
 from talisman.workspace.layout import Step, Workspace
 
+# An inbox that is unmounted or filtered for a while must not cost its vectors.
+_UNUSED_SECONDS = 30 * 24 * 3600
+
 
 def run(workspace: Workspace, step: Step) -> None:
     problem, _, vectors = selection_inputs(workspace, step)
-    fingerprint = vectors.spec.fingerprint if vectors else None
-    pool = paths_of(problem.pool)
     if vectors:
-        _evict_all_but(workspace, vectors.spec.fingerprint)
-        vectors.ensure(pool)
+        is_own_store = not workspace.settings.store.location  # any other may have other users
+        if is_own_store:
+            _evict_spent_detectors(workspace, vectors.spec.fingerprint)
+        vectors.ensure(problem.pool)
+        if is_own_store and workspace.is_fleet:
+            _evict_unused_shards(vectors, problem)
+    ids = problem.pool.select(["image_id"]).combine_chunks().to_batches(10_000)
     manifest = {
         "format": FORMAT_VERSION,
-        "fingerprint": fingerprint,
-        "images": len(pool),
-        "image_ids": digest_values(sorted(pool)),
+        "fingerprint": vectors.spec.fingerprint if vectors else None,
+        "images": problem.pool.num_rows,
+        "image_ids": digest_values([digest_values(batch.to_pydict()) for batch in ids]),
     }
     write_json(workspace.run(step) / "embeddings.json", manifest)
 
 
-def _evict_all_but(workspace: Workspace, current: str) -> None:
+def _evict_spent_detectors(workspace: Workspace, current: str) -> None:
     """Each retrained detector leaves vectors that one selection reads once.
 
-    Those of round 1 stay, since every strategy shares them, and so do those whose selection is still to
-    come. A store outside the workspace may have other users, and is left alone.
+    Those of round 1 stay, since every strategy shares them, and so do those whose selection is still to come.
     """
-    if workspace.settings.store.location:
-        return
     needed = {current}
     for manifest in workspace.root.glob("runs/s*/*/r*/embeddings.json"):
         if manifest.parent.name == "r1" or not manifest.with_name("picks.parquet").exists():
@@ -41,3 +48,14 @@ def _evict_all_but(workspace: Workspace, current: str) -> None:
     for folder in Path(workspace.store_root).glob("detector-*"):
         if folder.name not in needed:
             shutil.rmtree(folder)
+
+
+def _evict_unused_shards(vectors: Vectors, problem: Problem) -> None:
+    """Old images leave an inbox, and settings change. A shard's time says when it was last needed."""
+    folder = Path(vectors.store.location)
+    needed = [problem.pool, problem.query.images, problem.labeled_sample().images, problem.rejected]
+    for shard, _, _ in vectors.index.locate(pa.concat_tables(needed)["image_id"]):
+        (folder / shard).touch()
+    for file in folder.parent.glob("*/*.parquet"):
+        if file.stat().st_mtime < time.time() - _UNUSED_SECONDS:
+            file.unlink()

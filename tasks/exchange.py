@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from talisman.datasets.records import Labels
-from talisman.datasets.tables import IMAGES, among
+from talisman.datasets.tables import IMAGES, paths_of, rows_of
 from talisman.detector_files import DetectorFiles
 from talisman.errors import TalismanError, unknown
 from talisman.evaluation.comparison import FOUND_SCORE
@@ -17,11 +17,10 @@ from talisman.labeling.exports import EXPORTERS, Handout
 from talisman.labeling.intake import Intake, take_labels
 from talisman.labeling.ledger import open_ledger
 from talisman.labeling.records import boxes_by_image, images_in, labeled_dataset
-from talisman.mining.problem import paths_of
 from talisman.progress import say
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.layout import Workspace
-from talisman.workspace.models import detector_config, given_checkpoint
+from talisman.workspace.models import current_checkpoint, detector_config
 
 
 def _classes(workspace: Workspace) -> list[str]:
@@ -89,22 +88,18 @@ def push_pending(workspace: Workspace) -> None:
 
 def _handout(workspace: Workspace, image_ids: Collection[str], prelabels: bool) -> Handout:
     with open_ledger(workspace.ledger) as ledger:
-        images, models = images_in(ledger, ["pending"]), ledger.models()
-    images = images.filter(among(images["image_id"], image_ids))
+        images, trained = rows_of(images_in(ledger, ["pending"]), image_ids), ledger.latest_model()
     boxes = {}
     if prelabels:
-        boxes = boxes_by_image(_model_boxes(workspace, models[-1]["path"] if models else None, images))
+        boxes = boxes_by_image(_model_boxes(workspace, current_checkpoint(workspace, trained), images))
         with open_ledger(workspace.ledger, write=True) as ledger:
             ledger.add_prelabels(boxes)
     named = (box["label"] for each in boxes.values() for box in each)
     return Handout(images, list(dict.fromkeys([*_classes(workspace), *named])), boxes)
 
 
-def _model_boxes(workspace: Workspace, trained: str | None, images: pa.Table) -> pa.Table:
-    checkpoint, settings = (
-        workspace.root / trained if trained else given_checkpoint(workspace),
-        workspace.settings,
-    )
+def _model_boxes(workspace: Workspace, checkpoint: Path | None, images: pa.Table) -> pa.Table:
+    settings = workspace.settings
     if not checkpoint:
         raise TalismanError("Pre-labels come from a model, and there is none yet. Turn `prelabels` off.")
     found = detect(

@@ -1,13 +1,14 @@
 """Moving a fleet's results out of DVC's hands and into the ledger. Each step can be repeated safely."""
 
 import shutil
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from talisman.datasets.tables import among
+from talisman.datasets.tables import rows_of
 from talisman.files import digest_file, digest_values, read_json, replacing
 from talisman.labeling.ledger import Ledger, Row, now, open_ledger
 from talisman.labeling.records import keep_images
@@ -27,10 +28,9 @@ def _inputs(workspace: Workspace) -> str:
         snapshot / "labels/images.parquet",
         snapshot / "rejected.parquet",
     ]
-    files += [data / "examples/boxes.parquet", data / "labeled/boxes.parquet"]
-    tables = [
-        read_table(file).to_pydict() for file in files
-    ]  # their bytes would change with pyarrow's version
+    files += [data / "examples/boxes.parquet", workspace.fingerprints / "labeled.parquet"]
+    # Their bytes would change with pyarrow's version.
+    tables = [read_table(file).to_pydict() for file in files]
     return digest_values(
         tables,
         read_json(data / "targets.json"),
@@ -39,8 +39,9 @@ def _inputs(workspace: Workspace) -> str:
     )
 
 
-def _pool_ids(workspace: Workspace) -> list[str]:
-    return read_table(workspace.snapshot / "pool.parquet", ["image_id"])["image_id"].to_pylist()
+def _pool_ids(workspace: Workspace) -> Iterator[str]:
+    for batch in read_table(workspace.snapshot / "pool.parquet", ["image_id"]).to_batches(10_000):
+        yield from batch["image_id"].to_pylist()
 
 
 def reason_to_hold(workspace: Workspace) -> str | None:
@@ -49,9 +50,10 @@ def reason_to_hold(workspace: Workspace) -> str | None:
         pending = ledger.counts()["pending"]
         if pending >= workspace.fleet.nightly.max_pending:
             return f"{pending} images are still out, which reaches `nightly.max_pending`"
-        if not (pool_ids := _pool_ids(workspace)):
+        if not any(_pool_ids(workspace)):
             return "the inbox has no image that was not already picked"
-        return None if ledger.is_news(_inputs(workspace), pool_ids) else "there are no new images or labels"
+        is_news = ledger.is_news(_inputs(workspace), _pool_ids(workspace))
+        return None if is_news else "there are no new images or labels"
 
 
 def record_batch(workspace: Workspace) -> Row | None:
@@ -69,7 +71,7 @@ def record_batch(workspace: Workspace) -> Row | None:
         picks = picks[: max(0, settings.nightly.max_pending - ledger.counts()["pending"])]
         if not picks:
             return None
-        keep_images(ledger, pool.filter(among(pool["image_id"], [pick["image_id"] for pick in picks])))
+        keep_images(ledger, rows_of(pool, [pick["image_id"] for pick in picks]))
         images = ledger.images()
         for rank, pick in enumerate(picks, start=1):
             image = images[pick["image_id"]]
@@ -129,7 +131,7 @@ def adopt_model(workspace: Workspace) -> Row | None:
         if not kept.exists():
             with replacing(kept) as scratch:
                 shutil.copyfile(trained, scratch)
-        if any(last["path"] == model["path"] for last in ledger.models()[-1:]):
+        if ledger.latest_model() == model["path"]:
             return None
         ledger.add_model(model)
     return model

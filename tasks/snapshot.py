@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-import pyarrow.compute as pc
-
 from talisman.datasets.inbox import scan_inbox
-from talisman.datasets.tables import among
+from talisman.datasets.tables import rows_except
 from talisman.files import write_json
 from talisman.labeling.ledger import STATES, open_ledger
 from talisman.labeling.records import images_in, labeled_dataset
@@ -23,16 +21,16 @@ def run(workspace: Workspace, _step: Step) -> None:
     )
     inbox.report_skipped()
     with open_ledger(workspace.ledger) as ledger:
-        kept, models = images_in(ledger, STATES), ledger.models()
+        kept, trained = images_in(ledger, STATES), ledger.latest_model()
         write_dataset(folder / "labels", labeled_dataset(ledger))
         for state in ("pending", "rejected"):
             write_images(folder / f"{state}.parquet", images_in(ledger, [state]))
-    write_json(folder / "model.json", {"trained": models[-1]["path"] if models else None})
+    write_json(folder / "model.json", {"trained": trained})
 
     taken = kept["image_id"].to_pylist()
     for name in workspace.datasets:  # images that already have labels are no candidates
         taken += read_table(workspace.fingerprints / f"{name}.parquet")["digest"].to_pylist()
-    pool = inbox.images.filter(pc.invert(among(inbox.images["image_id"], taken)))
+    pool = rows_except(inbox.images, taken)
     write_images(folder / "pool.parquet", pool)
     catalog.remember("inbox", pool["image_id"], pool["path"])
     catalog.remember("kept", kept["image_id"], kept["path"])

@@ -2,17 +2,13 @@
 
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
+from dataclasses import replace
 
-from benchmarks.speed.measure import Row, Timing, isolated, timed
+from benchmarks.speed.measure import Bench, Row, Timing, in_turns, isolated, timed
 from talisman.detector_files import DetectorFiles, find_config
 from talisman.embedding.spec import DINOV2, EmbedderSpec
 from talisman.embedding.store import Store
 from talisman.embedding.vectors import write_shard
-
-
-def street_images(data: Path) -> list[str]:
-    return sorted(map(str, data.absolute().glob("bdd100k/images/100k/train/*.jpg")))
 
 
 def _ours(spec: EmbedderSpec, paths: list[str]) -> Timing:
@@ -22,13 +18,13 @@ def _ours(spec: EmbedderSpec, paths: list[str]) -> Timing:
         return timed(lambda: write_shard(embedder, Store(folder), {path: path for path in paths}))
 
 
-def _device() -> str:
+def best_device() -> str:
     from talisman.hardware import Hardware
 
     return Hardware.choose().device
 
 
-def _make_checkpoint(files: DetectorFiles) -> Timing:
+def _make_checkpoint(files: DetectorFiles) -> None:
     """An ImageNet backbone under untrained heads: what the weights are does not change the time."""
     from talisman.detection.checkpoints import write_checkpoint
     from talisman.detection.config import read_config, set_classes
@@ -40,10 +36,10 @@ def _make_checkpoint(files: DetectorFiles) -> Timing:
     set_classes(config, classes)
     model = MODELS.build(config.model)
     model.init_weights()
-    return timed(lambda: write_checkpoint(files.checkpoint, model, classes))
+    write_checkpoint(files.checkpoint, model, classes)
 
 
-def _stock_mmdetection(files: DetectorFiles, paths: list[str]) -> Timing:
+def _stock_mmdetection(files: DetectorFiles, paths: list[str], device: str) -> Timing:
     from talisman.detection.config import read_config, set_classes
 
     # isort: split
@@ -52,28 +48,33 @@ def _stock_mmdetection(files: DetectorFiles, paths: list[str]) -> Timing:
     config = read_config(files.config)
     set_classes(config, files.classes())
     config.test_dataloader.dataset.pipeline[0] = {"type": "LoadImageFromFile"}
-    model = init_detector(config, str(files.checkpoint), palette="random", device=_device())
+    model = init_detector(config, str(files.checkpoint), palette="random", device=device)
     inference_detector(model, paths[:2])
     return timed(lambda: len(inference_detector(model, paths)))
 
 
-def r50(data: Path, scratch: Path) -> Iterator[Row]:
-    files = DetectorFiles(find_config("faster_rcnn_r50_voc"), scratch / "r50.pth")
+def _compare(work: str, spec: EmbedderSpec, paths: list[str], peer: str, *theirs: object) -> Iterator[Row]:
+    sides = [(_ours, replace(spec, precision=precision), paths) for precision in ("auto", "fp32")]
+    half, full, stock = in_turns(*sides, (*theirs, paths, spec.device))
+    yield Row(f"embed {len(paths)} images, {work}", half, peer, stock)
+    yield Row("the same in fp32", full, peer, stock)
+
+
+def r50(bench: Bench) -> Iterator[Row]:
+    files = DetectorFiles(find_config("faster_rcnn_r50_voc"), bench.scratch / "r50.pth")
     isolated(_make_checkpoint, files)
-    paths = street_images(data)[:16]
-    stock = isolated(_stock_mmdetection, files, paths)
-    for precision in ("auto", "fp32"):
-        ours = isolated(_ours, EmbedderSpec("detector", files, 300, precision=precision), paths)
-        yield Row(f"embed 16 images, R50-FPN at 1000x600, {precision}", ours, "stock MMDetection fp32", stock)
+    spec = EmbedderSpec("detector", files, 300, device=bench.device)
+    paths = bench.street_images[: 512 if bench.device == "cuda" else 8]
+    return _compare("R50-FPN at 1000x600", spec, paths, "stock MMDetection fp32", _stock_mmdetection, files)
 
 
-def _plain_timm(paths: list[str]) -> Timing:
+def _plain_timm(paths: list[str], device: str) -> Timing:
     import timm
     import torch
     from PIL import Image
     from torchvision.transforms.functional import normalize, to_tensor
 
-    device, weights = _device(), {"file": str(EmbedderSpec().model_files()[1])}
+    weights, batch = {"file": str(EmbedderSpec().model_files()[1])}, 64 if device == "cuda" else 4
     model = (
         timm.create_model(DINOV2, True, pretrained_cfg_overlay=weights, dynamic_img_size=True)
         .eval()
@@ -83,8 +84,8 @@ def _plain_timm(paths: list[str]) -> Timing:
 
     @torch.inference_mode()
     def embed(some: list[str]) -> None:
-        for start in range(0, len(some), 4):
-            images = [Image.open(path).resize((560, 308)) for path in some[start : start + 4]]
+        for start in range(0, len(some), batch):
+            images = [Image.open(path).resize((560, 308)) for path in some[start : start + batch]]
             model.forward_features(
                 torch.stack([normalize(to_tensor(each), *statistics) for each in images]).to(device)
             ).cpu()
@@ -93,9 +94,8 @@ def _plain_timm(paths: list[str]) -> Timing:
     return timed(lambda: embed(paths))
 
 
-def dinov2(data: Path, _scratch: Path) -> Iterator[Row]:
-    paths = street_images(data)[:48]
-    plain = isolated(_plain_timm, paths)
-    for precision in ("auto", "fp32"):
-        ours = isolated(_ours, EmbedderSpec(precision=precision), paths)
-        yield Row(f"embed 48 images, dinov2 at 560x308, {precision}", ours, "plain timm fp32", plain)
+def dinov2(bench: Bench) -> Iterator[Row]:
+    paths = bench.street_images[: 2048 if bench.device == "cuda" else 32]
+    return _compare(
+        "dinov2 at 560x308", EmbedderSpec(device=bench.device), paths, "plain timm fp32", _plain_timm
+    )

@@ -1,18 +1,35 @@
-"""Timing things, each side of a comparison in a fresh process of its own."""
+"""Timing things, each in a fresh process of its own. Memory is read from Linux's /proc."""
 
 import multiprocessing
-import resource
+import re
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
+
+import psutil
+
+from tests.support import BIN, run
+
+
+@dataclass(frozen=True)
+class Bench:
+    data: Path  # holds VOCdevkit/ and bdd100k/
+    scratch: Path
+    device: str = "cpu"
+
+    @property
+    def street_images(self) -> list[str]:
+        return sorted(map(str, self.data.glob("bdd100k/images/100k/train/*.jpg")))
 
 
 @dataclass(frozen=True)
 class Timing:
     seconds: float
-    peak_mb: float
+    peak_mb: float  # of the largest process
     result: Any = None
 
 
@@ -20,20 +37,42 @@ class Timing:
 class Row:
     work: str
     ours: Timing
-    peer: str
-    theirs: Timing
+    peer: str = ""
+    theirs: Timing | None = None
     note: str = ""
+
+
+def _peak_mb(process: psutil.Process) -> float:
+    """Unlike `getrusage`'s figure, this one is not inherited from the parent."""
+    with suppress(OSError):
+        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+            return int(found[1]) / 1024
+    return 0
 
 
 def timed(work: Callable[[], Any]) -> Timing:
     started = time.perf_counter()
     result = work()
-    return Timing(
-        time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, result
-    )
+    return Timing(time.perf_counter() - started, _peak_mb(psutil.Process()), result)
 
 
-def isolated(function: Callable[..., Timing], *arguments: Any) -> Timing:
+def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
     """Neither side then inherits the other's allocator settings, caches or peak memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *arguments).result()
+
+
+def in_turns(*sides: tuple[Any, ...]) -> list[Timing]:
+    """Each side's median of three. A side is a function and its arguments; taking turns evens out drift."""
+    turns = [[isolated(*side) for side in sides] for _ in range(3)]
+    return [sorted(timings, key=lambda timing: timing.seconds)[1] for timings in zip(*turns, strict=True)]
+
+
+def command(folder: Path, program: str, *arguments: Any, env: dict[str, str] | None = None) -> Timing:
+    """Start-up included. Memory covers every process under this one, and so a server's runs too."""
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(timed, lambda: run(folder, BIN / program, *arguments, env=env))
+        peak = 0.0
+        while wait([running], timeout=0.1).not_done:
+            peak = max([peak, *map(_peak_mb, psutil.Process().children(recursive=True))])
+        return Timing(running.result().seconds, peak, running.result().result)

@@ -1,11 +1,10 @@
 """Similarity and `maximize` beside their peers, on generated vectors."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.speed.measure import Row, Timing, isolated, timed
+from benchmarks.speed.measure import Bench, Row, Timing, in_turns, isolated, timed
 from talisman import maximize
 from talisman.embedding.store import Store
 from talisman.embedding.vectors import SHARD_IMAGES
@@ -24,16 +23,19 @@ def _query() -> np.ndarray:
     return np.random.default_rng(99).random((10, 1, _WIDTH), np.float32)
 
 
-def _streamed(folder: Path) -> Timing:
+def _streamed(bench: Bench) -> Timing:
     from talisman.hardware import Hardware, reuse_freed_memory
     from talisman.selection.similarity import RegionScorer
 
     reuse_freed_memory()
-    store, scorer = Store(str(folder)), RegionScorer(_query()[:, 0], None, Hardware.choose())
+    store, scorer = (
+        Store(str(bench.scratch)),
+        RegionScorer(_query()[:, 0], None, Hardware.choose(bench.device)),
+    )
 
     def score() -> float:
         index = store.index()
-        shards = store.scan(index, set().union(*index.values()), ["vectors"])
+        shards = store.scan(index, index.image_ids, ["vectors"])
         return float(np.concatenate([scorer.best_cosines(arrays) for _, arrays in shards]).mean())
 
     return timed(score)
@@ -49,12 +51,12 @@ def _in_memory() -> Timing:
     return timed(score)
 
 
-def similarity(_data: Path, scratch: Path) -> Iterator[Row]:
+def similarity(bench: Bench) -> Iterator[Row]:
     for number in range(_SHARDS):
-        Store(str(scratch)).write(
+        Store(str(bench.scratch)).write(
             [f"{number}-{row}" for row in range(SHARD_IMAGES)], {"vectors": _shard(number)}
         )
-    ours, theirs = isolated(_streamed, scratch), isolated(_in_memory)
+    ours, theirs = in_turns((_streamed, bench), (_in_memory,))
     note = f"mean similarity {ours.result:.5f} and {theirs.result:.5f}"
     yield Row(
         f"similarity of {_SHARDS * SHARD_IMAGES:,} images, 100 x 1024 each",
@@ -84,7 +86,7 @@ def _greedy(function: str, rows: int, with_submodlib: bool) -> Timing:
     return Timing(timing.seconds, timing.peak_mb, value)
 
 
-def greedy(_data: Path, _scratch: Path) -> Iterator[Row]:
+def greedy(_bench: Bench) -> Iterator[Row]:
     for rows in (10_000, 1_000_000):
         for function in ("flmi", "gcmi"):
             ours, theirs = (

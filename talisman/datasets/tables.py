@@ -35,7 +35,27 @@ BOXES = pa.schema(
 
 
 def among(column: pa.ChunkedArray, values: Iterable[str]) -> pa.ChunkedArray:
-    return pc.is_in(column, pa.array(list(values), pa.string()))
+    is_column = isinstance(values, pa.ChunkedArray)
+    return pc.is_in(column, values if is_column else pa.array(list(values), pa.string()))
+
+
+def rows_of(table: pa.Table, image_ids: Iterable[str]) -> pa.Table:
+    return table.filter(among(table["image_id"], image_ids))
+
+
+def rows_except(table: pa.Table, image_ids: Iterable[str]) -> pa.Table:
+    return table.filter(pc.invert(among(table["image_id"], image_ids)))
+
+
+def distinct(*tables: pa.Table) -> pa.Table:
+    """Each image of the tables once, in the order of their ids."""
+    images = pa.concat_tables(tables).sort_by("image_id")
+    first_rows = pc.index_in(images["image_id"], images["image_id"])
+    return images.take(pc.unique(first_rows))
+
+
+def paths_of(images: pa.Table) -> dict[str, str]:
+    return dict(zip(images["image_id"].to_pylist(), images["path"].to_pylist(), strict=True))
 
 
 def xyxy_of(table: pa.Table) -> np.ndarray:
@@ -78,7 +98,7 @@ class Dataset:
 
     @property
     def paths(self) -> dict[str, str]:
-        return dict(zip(self.image_ids, self.images["path"].to_pylist(), strict=True))
+        return paths_of(self.images)
 
     @property
     def classes(self) -> list[str]:
@@ -94,13 +114,13 @@ class Dataset:
         return pc.map_lookup(self.images["attributes"], name, "first")
 
     def only(self, image_ids: Iterable[str]) -> "Dataset":
-        wanted = list(image_ids)
-        return Dataset(
-            *(table.filter(among(table["image_id"], wanted)) for table in (self.images, self.boxes))
-        )
+        return self._with_images(rows_of(self.images, image_ids))
 
     def without(self, image_ids: Iterable[str]) -> "Dataset":
-        return self.only(set(self.image_ids).difference(image_ids))
+        return self._with_images(rows_except(self.images, image_ids))
+
+    def _with_images(self, images: pa.Table) -> "Dataset":
+        return Dataset(images, rows_of(self.boxes, images["image_id"]))
 
     def unlabeled(self) -> pa.Table:
         """The images as a pool shows them: with no boxes, and no attributes either."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from talisman.datasets.tables import Dataset, among
+from talisman.datasets.tables import Dataset, rows_of
 from talisman.errors import TalismanError, unknown
 
 
@@ -57,4 +57,4 @@ class Target:
     def objects(self, dataset: Dataset) -> pa.Table:
         boxes = dataset.objects
         boxes = boxes.filter(pc.equal(boxes["label"], self.label))
-        return boxes.filter(among(boxes["image_id"], self.slice_ids(dataset)))
+        return rows_of(boxes, self.slice_ids(dataset))

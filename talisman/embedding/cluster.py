@@ -1,7 +1,7 @@
 """Embedding shards on a Ray cluster, with one model per GPU or per worker."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -10,7 +10,6 @@ from talisman.embedding.spec import Embedder, EmbedderSpec
 from talisman.embedding.store import Store
 from talisman.embedding.vectors import write_shard
 from talisman.errors import TalismanError
-from talisman.progress import track
 
 
 @lru_cache(maxsize=1)
@@ -34,7 +33,7 @@ def _write_on_worker(
 
 
 def write_shards_on_ray(
-    spec: EmbedderSpec, store: Store, shards: Sequence[Mapping[str, str]], address: str
+    spec: EmbedderSpec, store: Store, shards: Iterable[Mapping[str, str]], address: str
 ) -> None:
     """A shard whose worker dies is run again elsewhere; writing one twice does no harm."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -52,21 +51,20 @@ def write_shards_on_ray(
         gpus = int(spec.device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0)
         # By default Ray ends a GPU worker after each task, and the model would be loaded for every shard.
         remote = ray.remote(num_cpus=1, num_gpus=gpus, max_calls=0, max_retries=5)(_write_on_worker)
-        running = [remote.remote(spec, spec.fingerprint, store, shard) for shard in shards]
+        running: list[Any] = []
 
-        def finishing(waiting: list[Any]) -> Iterator[str | None]:
-            while waiting:
-                done, waiting = ray.wait(waiting)
-                yield ray.get(done[0])
+        def finish_all_but(count: int) -> None:
+            while len(running) > count:
+                (done,), running[:] = ray.wait(running)
+                if problem := ray.get(done):
+                    raise TalismanError(problem)
 
-        for problem in track(finishing(running), "Shards", len(shards)):
-            if problem:
-                raise TalismanError(problem)
+        for shard in shards:
+            running.append(remote.remote(spec, spec.fingerprint, store, shard))
+            # Enough are queued to keep every worker busy, and to have an autoscaler add more.
+            finish_all_but(2 * int(ray.cluster_resources().get("GPU" if gpus else "CPU", 0)) + 2)
+        finish_all_but(0)
     except ray.exceptions.RayError as error:
         raise TalismanError(f"Embedding on Ray failed; finished shards are kept. {error}") from error
     finally:
         ray.shutdown()
-    if set().union(*shards).difference(*store.index().values()):
-        raise TalismanError(
-            f"Ray's workers wrote to their own {store.location}. Set `store.location` to a shared folder or S3."
-        )

@@ -5,13 +5,16 @@ A store holds one folder per fingerprint. A shard is written whole or not at all
 
 import io
 import posixpath
-from collections.abc import Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from talisman.errors import TalismanError
@@ -26,6 +29,28 @@ _WITHOUT_FEATURES = ["image_id", "boxes", "probabilities", "count"]
 
 class DamagedShardError(Exception):
     """Raised once the shard is removed, so that its images count as not embedded."""
+
+
+@dataclass(frozen=True)
+class Index:
+    """The ids of every shard, end to end."""
+
+    shards: list[str]
+    starts: np.ndarray  # of each shard among the ids, and then their end
+    image_ids: pa.ChunkedArray
+
+    def find(self, image_ids: pa.ChunkedArray) -> np.ndarray:
+        """Where each stands among the stored ids, or -1."""
+        return pc.index_in(image_ids, self.image_ids).fill_null(-1).to_numpy()
+
+    def locate(self, image_ids: pa.ChunkedArray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """Each shard that has some of them, with their places in `image_ids` and their rows in the shard."""
+        found = self.find(image_ids)
+        order = np.argsort(found, kind="stable")
+        groups = np.split(order, np.searchsorted(found[order], self.starts))[1:-1]
+        for shard, start, places in zip(self.shards, self.starts, groups, strict=False):
+            if len(places):
+                yield shard, places, found[places] - start
 
 
 @dataclass(frozen=True)
@@ -57,53 +82,60 @@ class Store:
             with replacing(Path(shard)) as scratch:
                 scratch.write_bytes(content.getbuffer())
 
-    def index(self) -> dict[str, list[str]]:
-        """The image ids in each sound shard."""
+    def index(self) -> Index:
+        """Of the sound shards."""
         filesystem, folder = open_filesystem(self.location)
         try:
             names = [posixpath.basename(path) for path in filesystem.ls(folder, detail=False)]
         except FileNotFoundError:
-            return {}
+            names = []
         except Exception as error:  # each storage client has errors of its own
             raise TalismanError(f"Cannot list the vector store {self.location}: {error}") from error
-        index = {}
-        for name in sorted(name for name in names if name.endswith(".parquet")):
+
+        def ids_in(name: str) -> pa.Array:
             try:
-                index[name] = self._read(name, ["image_id"])["image_id"].to_pylist()
+                return self._read(name, ["image_id"])["image_id"].combine_chunks()
             except DamagedShardError:
-                continue
-        return index
+                return pa.array([], pa.string())
+
+        shards = sorted(name for name in names if name.endswith(".parquet"))
+        ids = list(self._ahead(ids_in, shards))
+        return Index(shards, np.cumsum([0, *map(len, ids)]), pa.chunked_array(ids, pa.string()))
 
     def scan(
-        self, index: dict[str, list[str]], image_ids: Collection[str], columns: Sequence[str]
-    ) -> Iterator[tuple[list[str], Arrays]]:
-        """The wanted images' arrays, a shard at a time and each image once, reading one shard ahead."""
-        wanted, plan = set(image_ids), []
-        for name, ids in index.items():
-            if rows := [row for row, image_id in enumerate(ids) if image_id in wanted]:
-                wanted.difference_update(ids)
-                plan.append((name, rows))
+        self, index: Index, image_ids: pa.ChunkedArray, columns: Sequence[str]
+    ) -> Iterator[tuple[np.ndarray, Arrays]]:
+        """A shard at a time: the places in `image_ids` of the images that it has, and their arrays."""
 
-        def load(name: str, rows: list[int]) -> tuple[list[str], Arrays]:
+        def load(located: tuple[str, np.ndarray, np.ndarray]) -> tuple[np.ndarray, Arrays]:
+            name, places, rows = located
             table = self._read(name, list(columns))
-            kept = slice(None) if len(rows) == table.num_rows else rows
-            return [index[name][row] for row in rows], {each: _array(table, each)[kept] for each in columns}
+            kept = slice(None) if np.array_equal(rows, np.arange(table.num_rows)) else rows
+            return places, {column: _array(table, column)[kept] for column in columns}
 
-        with ThreadPoolExecutor(1) as reader:
-            ahead = [reader.submit(load, *step) for step in plan[:1]]
-            for following in range(1, len(plan) + 1):
-                ahead += [reader.submit(load, *step) for step in plan[following : following + 1]]
-                yield ahead.pop(0).result()
+        return self._ahead(load, index.locate(image_ids))
 
-    def lookup(self, keys: Collection[str], column: str) -> dict[str, np.ndarray]:
+    def lookup(self, keys: Sequence[str], column: str) -> dict[str, np.ndarray]:
         """The values of those keys that a small store has. What a damaged shard held is simply absent."""
         found: dict[str, np.ndarray] = {}
         try:
-            for ids, arrays in self.scan(self.index(), keys, [column]):
-                found.update(zip(ids, arrays[column], strict=True))
+            for places, arrays in self.scan(self.index(), pa.chunked_array([keys], pa.string()), [column]):
+                found.update(zip((keys[place] for place in places), arrays[column], strict=True))
         except DamagedShardError:
             return self.lookup(keys, column)
         return found
+
+    def _ahead(self, read: Callable[[Any], Any], shards: Iterable[Any]) -> Iterator[Any]:
+        """`map`, reading ahead: one shard of a disk, or enough to hide a network's latency."""
+        depth = 16 if is_url(self.location) else 1
+        with ThreadPoolExecutor(depth) as readers:
+            reading: deque[Future[Any]] = deque()
+            for shard in shards:
+                reading.append(readers.submit(read, shard))
+                if len(reading) > depth:
+                    yield reading.popleft().result()
+            while reading:
+                yield reading.popleft().result()
 
     def _read(self, name: str, columns: list[str]) -> pa.Table:
         shard = f"{self.location}/{name}"

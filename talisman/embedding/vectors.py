@@ -5,10 +5,11 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from talisman.datasets.tables import Dataset, rows_by_image, xyxy_of
+from talisman.datasets.tables import Dataset, distinct, paths_of, rows_by_image, xyxy_of
 from talisman.embedding.spec import Embedder, EmbedderSpec
-from talisman.embedding.store import Arrays, DamagedShardError, Store
+from talisman.embedding.store import Arrays, DamagedShardError, Index, Store
 from talisman.errors import TalismanError
 from talisman.files import digest_values
 from talisman.progress import say, track
@@ -27,7 +28,7 @@ def write_shard(embedder: Embedder, store: Store, paths: Mapping[str, str]) -> N
 
 
 class Vectors:
-    """`paths` always maps image ids to files. The model is loaded only if something is missing."""
+    """`images` are always rows of IMAGES. The model is loaded only if something is missing."""
 
     def __init__(self, spec: EmbedderSpec, store_root: str | Path, ray_address: str | None = None) -> None:
         self.spec, self._ray_address = spec, ray_address
@@ -39,56 +40,60 @@ class Vectors:
         return self.spec.build()
 
     @cached_property
-    def _index(self) -> dict[str, list[str]]:
+    def index(self) -> Index:
         return self.store.index()
 
-    def ensure(self, paths: Mapping[str, str]) -> int:
+    def ensure(self, images: pa.Table) -> int:
         """Embed the images that are not stored yet, and return how many those were."""
-        missing = sorted(set(paths).difference(*self._index.values()))
-        if not missing:
+        missing = distinct(images.filter(self.index.find(images["image_id"]) < 0))
+        if not missing.num_rows:
             return 0
-        say(f"Embedding {len(missing):,} of {len(paths):,} images with {self.spec.name}")
-        starts = range(0, len(missing), SHARD_IMAGES)
-        shards = [{each: paths[each] for each in missing[start : start + SHARD_IMAGES]} for start in starts]
+        say(f"Embedding {missing.num_rows:,} of {images.num_rows:,} images with {self.spec.name}")
+        starts = range(0, missing.num_rows, SHARD_IMAGES)
+        shards = track(
+            (paths_of(missing.slice(start, SHARD_IMAGES)) for start in starts), "Shards", len(starts)
+        )
+        del self.index
         if self._ray_address:
             from talisman.embedding.cluster import write_shards_on_ray
 
             write_shards_on_ray(self.spec, self.store, shards, self._ray_address)
+            if self.index.find(missing["image_id"]).min() < 0:
+                raise TalismanError(
+                    f"Ray's workers wrote to their own {self.store.location}. "
+                    "Set `store.location` to a shared folder or S3."
+                )
         else:
-            for shard in track(shards, "Shards", len(shards)):
+            for shard in shards:
                 write_shard(self._embedder, self.store, shard)
-        del self._index
-        return len(missing)
+        return missing.num_rows
 
     def gather(
-        self, paths: Mapping[str, str], columns: Sequence[str], reduce: Callable[[Arrays], Arrays] = dict
+        self, images: pa.Table, columns: Sequence[str], reduce: Callable[[Arrays], Arrays] = dict
     ) -> Arrays:
-        """`reduce` of each shard, assembled in the order of `paths`. Only the results are held in memory."""
-        place = {image_id: row for row, image_id in enumerate(paths)}
+        """`reduce` of each shard, assembled in the order of `images`. Only the results are held in memory."""
         gathered: Arrays = {}
-        for ids, arrays in track(
-            self._scan(paths, columns), "Scoring", len(paths), size=lambda shard: len(shard[0])
-        ):
-            rows = [place[image_id] for image_id in ids]
+        shards = self._scan(images, columns)
+        for rows, arrays in track(shards, "Scoring", images.num_rows, size=lambda shard: len(shard[0])):
             for name, values in reduce(arrays).items():
                 if name not in gathered:
-                    gathered[name] = np.empty((len(paths), *values.shape[1:]), values.dtype)
+                    gathered[name] = np.empty((images.num_rows, *values.shape[1:]), values.dtype)
                 gathered[name][rows] = values
         return gathered
 
-    def _scan(self, paths: Mapping[str, str], columns: Sequence[str]) -> Iterator[tuple[list[str], Arrays]]:
-        """Each image once, a shard at a time, in no particular order."""
-        remaining = dict(paths)
-        for _attempt in range(len(paths) + 1):
-            self.ensure(remaining)
+    def _scan(self, images: pa.Table, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, Arrays]]:
+        """Each row of `images` once, a shard at a time, in no particular order."""
+        is_done = np.zeros(images.num_rows, bool)
+        for _attempt in range(images.num_rows + 1):
+            self.ensure(images)
+            waiting = np.flatnonzero(~is_done)
             try:
-                for ids, arrays in self.store.scan(self._index, remaining, columns):
-                    yield ids, arrays
-                    for image_id in ids:
-                        del remaining[image_id]
+                for places, arrays in self.store.scan(self.index, images["image_id"].take(waiting), columns):
+                    yield waiting[places], arrays
+                    is_done[waiting[places]] = True
             except DamagedShardError:
-                del self._index
-            else:
+                del self.index
+            if is_done.all():
                 return
         raise TalismanError(f"{self.store.location} damages whatever is written to it. Check its disk.")
 

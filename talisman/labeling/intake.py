@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from talisman.datasets.matching import Imported, match_images
 from talisman.datasets.records import Labels
-from talisman.datasets.tables import IMAGES, XYXY, among
+from talisman.datasets.tables import IMAGES, XYXY, rows_of
 from talisman.errors import TalismanError
 from talisman.files import digest_values
 from talisman.labeling.ledger import Ledger, Row
@@ -49,7 +49,7 @@ def take_labels(
         intake.notes.append(f"Not this workspace's, so not taken: {len(unknown)} (such as {unknown[0]}).")
     _record(ledger, first, labels.source, classes, finished, intake)
     if second:
-        keep_images(ledger, pool.filter(among(pool["image_id"], second.dataset.image_ids)))
+        keep_images(ledger, rows_of(pool, second.dataset.image_ids))
         decided = {image_id: second.status[image_id] for image_id in second.dataset.image_ids}
         _record(ledger, replace(second, status=decided), labels.source, classes, finished, intake)
     return intake

@@ -122,11 +122,16 @@ class Ledger:
     def models(self) -> list[Row]:
         return self._records("SELECT record FROM models ORDER BY rowid")
 
+    def latest_model(self) -> str | None:
+        """Its path in the workspace."""
+        return next((model["path"] for model in self.models()[-1:]), None)
+
     def is_news(self, inputs: str, pool_ids: Iterable[str]) -> bool:
         """Whether a selection would see an image or a label that the last one did not."""
         last = self._records("SELECT record FROM nights ORDER BY rowid DESC LIMIT 1")
-        considered = {image_id for (image_id,) in self._database.execute("SELECT image_id FROM considered")}
-        return not last or last[0]["inputs"] != inputs or not considered.issuperset(pool_ids)
+        query = "SELECT 1 FROM considered WHERE image_id = ?"
+        considered = (self._database.execute(query, (image_id,)).fetchone() for image_id in pool_ids)
+        return not last or last[0]["inputs"] != inputs or not all(considered)
 
     def add_night(self, inputs: str, pool_ids: Iterable[str]) -> None:
         self._insert("nights", [({"at": now(), "inputs": inputs},)])

@@ -1,16 +1,16 @@
 """The strategies' view of a pool, read from the vector store as they ask for it."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow as pa
 
 from talisman.embedding.regions import matching_extent
 from talisman.embedding.store import Arrays
 from talisman.embedding.vectors import Vectors
 from talisman.errors import unknown
-from talisman.mining.problem import Problem, paths_of
+from talisman.mining.problem import Problem
 from talisman.selection.strategies import Reduction
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class StoredEvidence:
                 return {**best, "box": np.stack([boxes[cosines.argmax()] for boxes, cosines in pairs])}
             return {**best, "box": np.stack([matching_extent(*pair) for pair in pairs])}
 
-        return self.vectors.gather(self._paths(rows), [*matches.stored_columns, "boxes"], locate)
+        return self.vectors.gather(self._problem.pool.take(rows), [*matches.stored_columns, "boxes"], locate)
 
     def matched_vectors(self, turn: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.best_regions(turn, rows)["vector"], self.matches.directions[self.matches.turns[turn]]
@@ -66,20 +66,17 @@ class StoredEvidence:
         return sorted({classes.index(target.label) for target in self._problem.targets})
 
     def from_probabilities(self, reduce: Reduction) -> np.ndarray:
-        return self._reduce(paths_of(self._problem.pool), ["probabilities"], reduce)
+        return self._reduce(self._problem.pool, ["probabilities"], reduce)
 
     def from_features(self, reduce: Reduction, rows: np.ndarray | None) -> np.ndarray:
-        paths = self._problem.labeled_sample().paths if rows is None else self._paths(rows)
-        return self._reduce(paths, ["probabilities", "vectors"], reduce) if paths else np.zeros((0, 0))
+        images = self._problem.labeled_sample().images if rows is None else self._problem.pool.take(rows)
+        return self._reduce(images, ["probabilities", "vectors"], reduce) if len(images) else np.zeros((0, 0))
 
-    def _paths(self, rows: np.ndarray) -> dict[str, str]:
-        return paths_of(self._problem.pool.take(rows))
-
-    def _reduce(self, paths: Mapping[str, str], columns: list[str], reduce: Reduction) -> np.ndarray:
+    def _reduce(self, images: pa.Table, columns: list[str], reduce: Reduction) -> np.ndarray:
         def per_shard(arrays: Arrays) -> Arrays:
             counts = arrays["count"][:, None]
             weights = (np.arange(arrays["probabilities"].shape[1]) < counts) / counts.clip(min=1)
             given = [*(arrays[name] for name in columns), weights]
             return {"result": reduce(*(array.astype(np.float32) for array in given))}
 
-        return self.vectors.gather(paths, [*columns, "count"], per_shard)["result"]
+        return self.vectors.gather(images, [*columns, "count"], per_shard)["result"]

@@ -4,19 +4,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from talisman.datasets.inbox import scan_inbox
 from talisman.datasets.reading import read_dataset
 from talisman.datasets.scan import OWN_FOLDER_MARK
-from talisman.datasets.tables import among
+from talisman.datasets.tables import rows_except
 from talisman.datasets.targets import Target
 from talisman.detector_files import DetectorFiles
 from talisman.embedding.spec import DINOV2, EmbedderSpec
 from talisman.embedding.vectors import Vectors
 from talisman.errors import TalismanError
 from talisman.mining.picks import Options, pick
-from talisman.mining.problem import Problem, paths_of
+from talisman.mining.problem import Problem
 from talisman.parquet import write_table
 from talisman.progress import say
 from talisman.reporting.review import write_review
@@ -36,7 +35,7 @@ def embed_folder(
 ) -> Vectors:
     """Fill the store in `out`, and list the images in `out/images.parquet`."""
     vectors, found = Vectors(spec, out.absolute() / "store", ray_address), _scan(images, out.absolute())
-    vectors.ensure(paths_of(found))
+    vectors.ensure(found)
     write_table(out / "images.parquet", found)
     return vectors
 
@@ -73,7 +72,7 @@ def mine(
     if not examples.classes:
         raise TalismanError(f"Every box in {query} is marked difficult or crowd. Give some plain examples.")
     found = _scan(images, folder)
-    pool = found.filter(pc.invert(among(found["image_id"], examples.image_ids))).sort_by("image_id")
+    pool = rows_except(found, examples.image_ids).sort_by("image_id")
     problem = Problem(pool, [Target(name) for name in examples.classes], examples)
     vectors = None if reads == "nothing" else Vectors(spec, folder / "store")
     options = Options(strategy, budget, caps={"video": per_video} if per_video else {})

@@ -1,15 +1,14 @@
 """What the query, the labelled images and the rejected picks say about each target."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from talisman.datasets.tables import Dataset, among
+from talisman.datasets.tables import Dataset, among, distinct
 from talisman.datasets.targets import Target
 from talisman.embedding.vectors import Vectors
 from talisman.hardware import Hardware
-from talisman.mining.problem import Problem, paths_of
+from talisman.mining.problem import Problem
 from talisman.selection.context import SceneContext, likeness_context, slice_context
 from talisman.selection.similarity import RegionScorer, Whitening, probes, prototype
 
@@ -26,9 +25,10 @@ class Knowledge:
         self._labeled = problem.labeled_sample()
         # Confirmed hits soon outnumber these, and would let pedestrians at night drift into any pedestrian.
         self._given = problem.query.without(problem.confirmed)
-        everything = {**paths_of(problem.pool), **self._labeled.paths, **problem.query.paths}
-        vectors.ensure(everything)
-        sample = {image_id: everything[image_id] for image_id in sorted(everything)[:_BACKGROUND_IMAGES]}
+        known = [self._labeled.images, problem.query.images]
+        vectors.ensure(pa.concat_tables([problem.pool, *known]))
+        lowest_ids = pc.bottom_k_unstable(problem.pool["image_id"], _BACKGROUND_IMAGES)
+        sample = distinct(problem.pool.take(lowest_ids), *known)[:_BACKGROUND_IMAGES]
         background = vectors.gather(sample, [*FROZEN_COLUMNS, "scene"])
         regions = background["vectors"] * background["scales"].astype(np.float32)
         self.regions = Whitening.fit(regions.reshape(-1, regions.shape[-1]), shrinkage=0.5)
@@ -46,8 +46,8 @@ class Knowledge:
             boxes["image_id"].filter(among(boxes["label"], [target.label])).to_pylist()
         )
         negatives = [
-            self._look_alikes(without.paths, centre)[:_HARD_NEGATIVES],
-            self._look_alikes(paths_of(problem.rejected), centre)[:_HARD_NEGATIVES],
+            self._look_alikes(without.images, centre)[:_HARD_NEGATIVES],
+            self._look_alikes(problem.rejected, centre)[:_HARD_NEGATIVES],
         ]
         return query, probes(query, centre, negatives)
 
@@ -58,24 +58,24 @@ class Knowledge:
         outside = self._labeled.only(target.outside_ids(self._labeled))
         if len(outside):
             return slice_context(
-                self._scenes({**inside.paths, **examples.paths}), self._scenes(outside.paths)
+                self._scenes(distinct(inside.images, examples.images)), self._scenes(outside.images)
             )
-        return likeness_context(self._scenes(examples.paths))
+        return likeness_context(self._scenes(examples.images))
 
     def _describe(self, dataset: Dataset, boxes: pa.Table) -> np.ndarray:
         if not boxes.num_rows:
             return np.zeros((0, len(self.regions.mean)), np.float32)
         return self.regions(self._vectors.of_boxes(dataset.with_boxes(boxes[:_MOST_EXAMPLES])))
 
-    def _look_alikes(self, paths: Mapping[str, str], centre: np.ndarray) -> np.ndarray:
+    def _look_alikes(self, images: pa.Table, centre: np.ndarray) -> np.ndarray:
         """Each image's region most like the target, the most alike first."""
-        if not paths:
+        if not images.num_rows:
             return centre[None][:0]
         scorer = RegionScorer(centre[None], self.regions, self._hardware)
         best = self._vectors.gather(
-            paths, FROZEN_COLUMNS, lambda arrays: scorer.best_regions(arrays, slice(1))
+            images, FROZEN_COLUMNS, lambda arrays: scorer.best_regions(arrays, slice(1))
         )
         return best["vector"][np.argsort(-best["vector"] @ centre, kind="stable")]
 
-    def _scenes(self, paths: Mapping[str, str]) -> np.ndarray:
-        return self.scenes(self._vectors.gather(paths, ["scene"])["scene"])
+    def _scenes(self, images: pa.Table) -> np.ndarray:
+        return self.scenes(self._vectors.gather(images, ["scene"])["scene"])

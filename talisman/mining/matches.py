@@ -12,7 +12,7 @@ from talisman.embedding.store import Arrays
 from talisman.embedding.vectors import Vectors
 from talisman.hardware import Hardware
 from talisman.mining.knowledge import FROZEN_COLUMNS, Knowledge
-from talisman.mining.problem import Problem, paths_of
+from talisman.mining.problem import Problem
 from talisman.selection.similarity import RegionScorer, unit
 
 
@@ -49,9 +49,9 @@ def _match_as_in_paper(problem: Problem, vectors: Vectors, hardware: Hardware) -
     examples.sort(key=lambda example: example["image_id"])
     directions = unit(vectors.of_boxes(problem.query.with_boxes(pa.Table.from_pylist(examples))))
     scorer = RegionScorer(directions, None, hardware)
-    cosines = vectors.gather(
-        paths_of(problem.pool), ["vectors"], lambda arrays: {"best": scorer.best_cosines(arrays)}
-    )["best"]
+    cosines = vectors.gather(problem.pool, ["vectors"], lambda arrays: {"best": scorer.best_cosines(arrays)})[
+        "best"
+    ]
     first_columns = np.unique([example["image_id"] for example in examples], return_index=True)[1]
     similarity = np.maximum.reduceat(cosines, first_columns, axis=1)
     return Matches(
@@ -68,7 +68,6 @@ def _match_as_in_paper(problem: Problem, vectors: Vectors, hardware: Hardware) -
 
 def _match_with_what_is_known(problem: Problem, vectors: Vectors, hardware: Hardware) -> Matches:
     """Whitened cosines with each target's examples, steered by labels and rejections, plus scene context."""
-    pool = paths_of(problem.pool)
     knowledge = Knowledge(problem, vectors, hardware)
     examples: list[dict[str, Any]] = []
     own, steered, turns = [], [], []
@@ -88,13 +87,13 @@ def _match_with_what_is_known(problem: Problem, vectors: Vectors, hardware: Hard
         np.maximum(reach, alone.max(axis=0), out=reach)
         return {"cosines": cosines, "scenes": knowledge.scenes(arrays["scene"]) @ scene_directions}
 
-    scored = vectors.gather(pool, [*FROZEN_COLUMNS, "scene"], score)
+    scored = vectors.gather(problem.pool, [*FROZEN_COLUMNS, "scene"], score)
     similarities, resemblance = [], []
     for turn, context, projected in zip(turns, contexts, scored["scenes"].T, strict=True):
         cosines = scored["cosines"][:, turn]
         resemblance.append(cosines.max(axis=1))
-        bonus = cosines.mean(axis=1).std() * context.bonus(projected)
-        similarities.append(cosines + bonus[:, None].astype(np.float32))
+        cosines += (cosines.mean(axis=1).std() * context.bonus(projected))[:, None].astype(np.float32)
+        similarities.append(cosines)
     return Matches(
         examples, np.vstack(steered), turns, similarities, resemblance, reach, scorer, FROZEN_COLUMNS
     )

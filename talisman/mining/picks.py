@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from talisman.datasets.images import UnreadableImageError, load_image
-from talisman.datasets.tables import XYXY
+from talisman.datasets.tables import XYXY, paths_of
 from talisman.embedding.store import Store
 from talisman.embedding.vectors import Vectors
 from talisman.mining.evidence import StoredEvidence
-from talisman.mining.problem import Problem, paths_of
+from talisman.mining.problem import Problem
 from talisman.progress import say, track
 from talisman.selection.duplicates import SKETCH_SIDE, DuplicateGate, signature, sketch
 from talisman.selection.greedy import Selection, greedy
@@ -47,9 +47,7 @@ class Options:
     seed: list[int] = field(default_factory=lambda: [0])
     eta: float = 1.0
     duplicate_threshold: float | None = 0.8
-    caps: Mapping[str, int] = field(
-        default_factory=dict
-    )  # most picks per "video", or per value of an attribute
+    caps: Mapping[str, int] = field(default_factory=dict)  # most picks per "video" or attribute value
     min_similarity: float | None = None
 
 
@@ -119,14 +117,11 @@ def _explain(rows: list[dict[str, Any]], selection: Selection, evidence: StoredE
 
 def _signatures(problem: Problem, cache: Path) -> np.ndarray:
     """Of every image that a pick must not repeat. They are kept, since old images get archived."""
-    paths = {
-        **problem.labeled.paths,
-        **problem.query.paths,
-        **paths_of(problem.pending),
-        **paths_of(problem.rejected),
-    }
+    paths = paths_of(
+        pa.concat_tables([problem.labeled.images, problem.query.images, problem.pending, problem.rejected])
+    )
     store = Store(str(cache / "signatures"))
-    known = store.lookup(paths, "signature")
+    known = store.lookup(list(paths), "signature")
     missing, new = [image_id for image_id in paths if image_id not in known], {}
     for image_id in track(missing, "Reading labelled images", len(missing)):
         with suppress(UnreadableImageError):

@@ -12,10 +12,6 @@ from talisman.datasets.targets import Target
 _MOST_LABELED = 2000
 
 
-def paths_of(images: pa.Table) -> dict[str, str]:
-    return dict(zip(images["image_id"].to_pylist(), images["path"].to_pylist(), strict=True))
-
-
 @dataclass(frozen=True)
 class Problem:
     pool: pa.Table  # the candidates, as IMAGES

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from talisman.datasets.tables import rows_except
 from talisman.errors import TalismanError
 from talisman.files import digest_file, read_json
 from talisman.labeling.ledger import STATES, Row, open_ledger
@@ -11,8 +12,8 @@ from talisman.parquet import read_table
 from talisman.workspace.layout import Step, Workspace
 
 
-def _image_ids(path: Path) -> list[str]:
-    return read_table(path, ["image_id"])["image_id"].to_pylist() if path.exists() else []
+def _count(images: Path, other_than: Iterable[str] = ()) -> int:
+    return rows_except(read_table(images, ["image_id"]), other_than).num_rows if images.exists() else 0
 
 
 def status(workspace: Workspace) -> dict[str, Any]:
@@ -40,7 +41,7 @@ def status(workspace: Workspace) -> dict[str, Any]:
                 "hit_rate": hits / judged if judged else None,
             }
         )
-    pool = len(set(_image_ids(workspace.snapshot / "pool.parquet")).difference(states))
+    pool = _count(workspace.snapshot / "pool.parquet", states)
     return {"pool": pool, **counts, "batches": rows}
 
 
@@ -70,9 +71,9 @@ def _study_status(workspace: Workspace) -> dict[str, Any]:
                 {"id": name, "size": size, **counts, "hits": hits, "hit_rate": hits / size if size else None}
             )
     return {
-        "pool": len(_image_ids(workspace.seed_data(seed) / "pool.parquet")),
+        "pool": _count(workspace.seed_data(seed) / "pool.parquet"),
         **dict.fromkeys(STATES, 0),
-        "labeled": len(_image_ids(workspace.run(Step(seed)) / "labeled/images.parquet")),
+        "labeled": _count(workspace.run(Step(seed)) / "labeled/images.parquet"),
         "batches": rows,
     }
 

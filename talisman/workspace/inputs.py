@@ -4,9 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from talisman.datasets.tables import Dataset, among
+from talisman.datasets.tables import Dataset, rows_except
 from talisman.datasets.targets import Target
 from talisman.detector_files import DetectorFiles
 from talisman.embedding.spec import EmbedderSpec
@@ -71,8 +70,8 @@ def _study_problem(workspace: Workspace, step: Step) -> Problem:
     targets = [Target.parse(target) for target in workspace.settings.targets]
     labeled = catalog.read(workspace.run(step.previous) / "labeled")
     pool = catalog.read_images(folder / "pool.parquet")
-    picked = labeled.only(pool["image_id"].to_pylist())
-    problem = Problem(_without(pool, labeled.image_ids), targets, catalog.read(folder / "query"), labeled)
+    picked = labeled.only(pool["image_id"])
+    problem = Problem(rows_except(pool, labeled.image_ids), targets, catalog.read(folder / "query"), labeled)
     return _with_hits(workspace, problem, picked)
 
 
@@ -97,9 +96,5 @@ def _with_hits(workspace: Workspace, problem: Problem, picked: Dataset) -> Probl
     if not workspace.settings.select.grow_query:
         return problem
     boxes = pa.concat_tables([target.objects(picked) for target in problem.targets])
-    hits = picked.only(boxes["image_id"].to_pylist()).with_boxes(boxes)
+    hits = picked.only(boxes["image_id"]).with_boxes(boxes)
     return replace(problem, query=problem.query.updated(hits), confirmed=hits.image_ids)
-
-
-def _without(images: pa.Table, image_ids: list[str]) -> pa.Table:
-    return images.filter(pc.invert(among(images["image_id"], image_ids)))

@@ -22,7 +22,11 @@ def backbone_name(workspace: Workspace) -> str:
     return workspace.resolve(model) if Path(workspace.resolve(model)).is_dir() else model
 
 
-def latest_checkpoint(workspace: Workspace) -> Path | None:
-    """A fleet's model as of its last snapshot: the last one trained, or else the one it was given."""
-    trained = read_json(workspace.snapshot / "model.json")["trained"]
+def current_checkpoint(workspace: Workspace, trained: str | None) -> Path | None:
+    """A fleet's model: the last one that its ledger says it `trained`, or else the one it was given."""
     return workspace.root / trained if trained else given_checkpoint(workspace)
+
+
+def latest_checkpoint(workspace: Workspace) -> Path | None:
+    """A fleet's model as of its last snapshot."""
+    return current_checkpoint(workspace, read_json(workspace.snapshot / "model.json")["trained"])

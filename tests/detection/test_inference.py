@@ -113,7 +113,7 @@ def test_a_stock_config_supplies_regions_and_fine_tunes(name, has_features, stre
             ]
         torch.testing.assert_close(*outputs, atol=1e-3, rtol=1e-3)
 
-    stored = Vectors(EmbedderSpec("dinov2", files), tmp_path).gather(one.paths, ["boxes", "count"])
+    stored = Vectors(EmbedderSpec("dinov2", files), tmp_path).gather(one.images, ["boxes", "count"])
     assert stored["count"][0] > 1
     assert -0.01 <= stored["boxes"].min() < stored["boxes"].max() <= 1.01
 
@@ -139,7 +139,7 @@ def test_an_image_with_no_proposals_is_stored_and_matches_nothing(detector_files
         f"_base_ = {str(detector_files.config)!r}\nmodel = dict(test_cfg=dict(rpn=dict(min_bbox_size=9999)))\n"
     )
     vectors = Vectors(EmbedderSpec("detector", DetectorFiles(config, detector_files.checkpoint)), tmp_path)
-    stored = vectors.gather(street.only(street.image_ids[:2]).paths, ["vectors", "count"])
+    stored = vectors.gather(street.only(street.image_ids[:2]).images, ["vectors", "count"])
     assert stored["count"].tolist() == [0, 0]
     assert not np.any(stored["vectors"])
 

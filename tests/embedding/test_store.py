@@ -14,9 +14,9 @@ from talisman.hardware import Hardware
 
 
 @pytest.fixture
-def paths(street, monkeypatch):
+def images(street, monkeypatch):
     monkeypatch.setattr(vectors_module, "SHARD_IMAGES", 3)
-    return street.only(street.image_ids[:7]).paths
+    return street.only(street.image_ids[:7]).images
 
 
 def test_arrays_come_back_as_written_and_each_image_once(tmp_path):
@@ -24,18 +24,18 @@ def test_arrays_come_back_as_written_and_each_image_once(tmp_path):
     store.write(["a", "b", "c"], {"v": values[:3]})
     store.write(["c", "d"], {"v": values[2:]})
     found = [
-        (key, row.tolist())
-        for ids, arrays in store.scan(store.index(), {"a", "c", "d"}, ["v"])
-        for key, row in zip(ids, arrays["v"], strict=True)
+        (place, row.tolist())
+        for places, arrays in store.scan(store.index(), pa.chunked_array([["d", "?", "a", "c", "a"]]), ["v"])
+        for place, row in zip(places, arrays["v"], strict=True)
     ]
-    assert sorted(found) == [(key, values[row].tolist()) for key, row in (("a", 0), ("c", 2), ("d", 3))]
+    assert sorted(found) == [(place, values[row].tolist()) for place, row in ((0, 3), (2, 0), (3, 2), (4, 0))]
 
 
-def test_only_what_is_missing_is_embedded(paths, tmp_path):
-    assert Vectors(EmbedderSpec(), tmp_path).ensure(dict(list(paths.items())[:4])) == 4
-    assert Vectors(EmbedderSpec(), tmp_path).ensure(paths) == 3
-    assert Vectors(EmbedderSpec(), tmp_path).ensure(paths) == 0
-    assert Vectors(EmbedderSpec(regions_kept=5), tmp_path).ensure(paths) == 7
+def test_only_what_is_missing_is_embedded(images, tmp_path):
+    assert Vectors(EmbedderSpec(), tmp_path).ensure(images[:4]) == 4
+    assert Vectors(EmbedderSpec(), tmp_path).ensure(images) == 3
+    assert Vectors(EmbedderSpec(), tmp_path).ensure(images) == 0
+    assert Vectors(EmbedderSpec(regions_kept=5), tmp_path).ensure(images) == 7
 
 
 @pytest.mark.parametrize(
@@ -47,15 +47,15 @@ def test_only_what_is_missing_is_embedded(paths, tmp_path):
     ],
     ids=["empty", "cut off", "flipped"],
 )
-def test_a_damaged_shard_is_computed_again(damage, paths, tmp_path):
-    before = Vectors(EmbedderSpec(), tmp_path).gather(paths, ["vectors"])["vectors"]
+def test_a_damaged_shard_is_computed_again(damage, images, tmp_path):
+    before = Vectors(EmbedderSpec(), tmp_path).gather(images, ["vectors"])["vectors"]
     shard = sorted(tmp_path.glob("*/*.parquet"))[1]
     shard.write_bytes(damage(shard.read_bytes()))
-    assert np.array_equal(Vectors(EmbedderSpec(), tmp_path).gather(paths, ["vectors"])["vectors"], before)
+    assert np.array_equal(Vectors(EmbedderSpec(), tmp_path).gather(images, ["vectors"])["vectors"], before)
 
 
 def test_the_default_store_takes_at_most_25_kb_an_image(street, tmp_path):
-    Vectors(EmbedderSpec(), tmp_path).ensure(street.only(street.image_ids[:16]).paths)
+    Vectors(EmbedderSpec(), tmp_path).ensure(street.only(street.image_ids[:16]).images)
     assert sum(file.stat().st_size for file in tmp_path.glob("*/*.parquet")) / 16 <= 25_000
 
 

@@ -7,13 +7,13 @@ import pyarrow as pa
 import pytest
 
 from talisman.datasets.split import draw_query
-from talisman.datasets.tables import rows_by_image, xyxy_of
+from talisman.datasets.tables import paths_of, rows_by_image, xyxy_of
 from talisman.datasets.targets import Target
 from talisman.embedding.spec import EmbedderSpec
 from talisman.embedding.vectors import Vectors
 from talisman.mining.matches import match_pool
 from talisman.mining.picks import Options, pick
-from talisman.mining.problem import Problem, paths_of
+from talisman.mining.problem import Problem
 from talisman.selection.similarity import unit
 from talisman.selection.strategies import STRATEGIES
 
@@ -74,7 +74,7 @@ def test_the_default_finds_the_rare_class_and_boxes_it(problem, vectors, cache, 
 
 
 def test_the_papers_similarity_is_the_largest_plain_cosine(problem, vectors):
-    stored = vectors["detector"].gather(paths_of(problem.pool), ["vectors"])["vectors"].astype(np.float32)
+    stored = vectors["detector"].gather(problem.pool, ["vectors"])["vectors"].astype(np.float32)
     examples, boxes = unit(vectors["detector"].of_boxes(problem.query)), rows_by_image(problem.query.boxes)
     expected = [(unit(stored) @ examples[boxes[image_id]].T).max(axis=(1, 2)) for image_id in sorted(boxes)]
     assert match_pool(problem, vectors["detector"]).similarities[0] == pytest.approx(

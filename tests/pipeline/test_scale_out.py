@@ -47,7 +47,7 @@ def test_ray_with_a_worker_killed_writes_the_same_store(street, tmp_path, monkey
             "object_store_memory": 10**8,
         },
     )
-    paths = street.only(street.image_ids[:64]).paths
+    images = street.images[:64]
 
     def kill_a_busy_worker():
         wait_for(lambda: list(tmp_path.glob("ray/*/*.parquet")))
@@ -62,11 +62,11 @@ def test_ray_with_a_worker_killed_writes_the_same_store(street, tmp_path, monkey
     try:
         with ThreadPoolExecutor(1) as thread:
             killing = thread.submit(kill_a_busy_worker)
-            Vectors(EmbedderSpec(), tmp_path / "ray", cluster.address).ensure(paths)
+            Vectors(EmbedderSpec(), tmp_path / "ray", cluster.address).ensure(images)
             killing.result()
     finally:
         cluster.shutdown()
-    Vectors(EmbedderSpec(), tmp_path / "alone").ensure(paths)
+    Vectors(EmbedderSpec(), tmp_path / "alone").ensure(images)
     on_ray, alone = (
         {file.name: file.read_bytes() for file in tmp_path.glob(f"{name}/*/*.parquet")}
         for name in ("ray", "alone")

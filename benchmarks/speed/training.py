@@ -1,0 +1,48 @@
+"""Training the `cpu` preset's seed detector on VOC, beside the same config and loop in stock fp32."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from unittest.mock import patch
+
+from benchmarks.speed.measure import Bench, Row, Timing, isolated, timed
+from benchmarks.studies import FOLDERS, TARGETS
+from talisman.datasets.reading import read_dataset
+from talisman.datasets.split import split_study
+from talisman.datasets.targets import Target
+from talisman.detector_files import DetectorFiles, find_config
+from talisman.evaluation.average_precision import score_detections
+from talisman.evaluation.detections import detect
+from talisman.workspace.settings import Split
+
+
+def _train(bench: Bench, is_stock: bool) -> Timing:
+    import torch
+
+    from talisman.detection import hooks, training
+    from talisman.hardware import Hardware
+
+    dataset = read_dataset(bench.data / FOLDERS["voc"], bench.scratch / "scan.parquet").dataset
+    split = split_study(dataset, [Target(name) for name in TARGETS["voc"]], 0, **Split().model_dump())
+    folder, precision = bench.scratch / str(is_stock), "fp32" if is_stock else "auto"
+    files = DetectorFiles(find_config("faster_rcnn_r18_320"), folder / "model.pth")
+    hardware = Hardware.choose(bench.device, precision)
+    job = training.Training(files.config, dataset.classes, folder, files.checkpoint, hardware)
+
+    def stock_layout(model: torch.nn.Module, _: Hardware) -> None:
+        model.to(memory_format=torch.contiguous_format)
+
+    with ExitStack() as stock:
+        if is_stock:
+            stock.enter_context(patch.object(training, "use_fast_layers", stock_layout))
+            stock.enter_context(patch.object(hooks.FastTrainingHook, "before_train"))
+        timing = timed(lambda: training.train(job, split.labeled))
+    found = detect(files, split.test.paths, bench.device, precision)
+    return Timing(
+        timing.seconds, timing.peak_mb, 100 * score_detections(split.test, found, [], "area")["map"]
+    )
+
+
+def training(bench: Bench) -> Iterator[Row]:
+    ours, stock = (isolated(_train, bench, is_stock) for is_stock in (False, True))
+    note = f"mAP {ours.result:.1f} and {stock.result:.1f}"
+    yield Row("train the `cpu` detector on VOC's seed set", ours, "stock fp32", stock, note)
