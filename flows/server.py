@@ -1,9 +1,10 @@
-"""A Prefect server on loopback that lives as long as the process that started it."""
+"""A Prefect server on loopback that lives as long as the process that started it, and is restarted if it dies."""
 
 import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,18 +19,12 @@ from talisman.tasks.guard import exit_with
 HOST = "127.0.0.1"
 
 
-def keep_prefect_private() -> None:
-    """Call before Prefect is imported. Stages print their own lines, and mistakes need no traceback."""
-    os.environ.update(PREFECT_SERVER_ANALYTICS_ENABLED="false", DO_NOT_TRACK="1")
-    os.environ["PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT"] = "false"
-    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-
-
 def answers(api_url: str) -> bool:
     try:
-        return httpx.get(f"{api_url}/health", trust_env=HOST not in api_url).status_code < 500
-    except httpx.TransportError:
+        reply = httpx.get(f"{api_url}/health", trust_env=HOST not in api_url)
+    except (httpx.TransportError, httpx.InvalidURL):
         return False
+    return reply.text == "true" or reply.status_code in (401, 403)  # Prefect Cloud wants a key even for this
 
 
 def _claim(port: int) -> int:
@@ -53,18 +48,36 @@ def local_server(log: Path, port: int = 0, private_home: Path | None = None) -> 
         private_home.mkdir(parents=True, exist_ok=True)
         environment.update(PREFECT_HOME=str(private_home), PREFECT__SERVER_EPHEMERAL="1")
     log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("w") as output:
-        command = [sys.executable, "-P", "-m", __name__, str(port)]
-        server = subprocess.Popen(
-            command, env=environment, stdout=output, stderr=output, start_new_session=True
-        )
+    log.write_bytes(b"")
+
+    def start() -> subprocess.Popen[bytes]:
+        with log.open("a") as output:
+            command = [sys.executable, "-P", "-m", __name__, str(port)]
+            return subprocess.Popen(
+                command, env=environment, stdout=output, stderr=output, start_new_session=True
+            )
+
+    server, finished = start(), threading.Event()
+
+    def keep_alive() -> None:
+        nonlocal server
+        while not finished.wait(1):
+            if server.poll() is not None:
+                server = start()
+
+    keeper = threading.Thread(target=keep_alive, daemon=True)
     try:
         while not answers(url):
             if server.poll() is not None:
-                raise TalismanError(f"The Prefect server did not start. Its log is {log}.")
+                last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise TalismanError(f"The Prefect server did not start ({last_line}). Its log is {log}.")
             time.sleep(0.2)
+        keeper.start()
         yield url
     finally:
+        finished.set()
+        if keeper.is_alive():
+            keeper.join()
         server.terminate()
         try:
             server.wait(10)

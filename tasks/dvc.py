@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+
+import psutil
 
 from talisman.errors import TalismanError
 from talisman.progress import say
@@ -23,6 +26,7 @@ _CHATTER = (
     "\tgit add",
     "\tdvc config",
     "Use `dvc push`",
+    "Data and pipelines are up to date",
 )
 
 
@@ -83,8 +87,17 @@ def outdated(workspace: Workspace) -> set[str]:
 
 
 def _mend_after_kill(workspace: Workspace) -> None:
-    """DVC writes this file in place, and refuses to start if a kill left it empty."""
+    """DVC refuses to start if a kill cut this file short, or if a dead holder's pid has been given out again."""
     lock = workspace.root / ".dvc/tmp/rwlock"
     with suppress(FileNotFoundError):
-        if not lock.stat().st_size:
+        text = lock.read_text()
+        holders = {int(pid) for pid in re.findall(r'"pid": (\d+)', text)}
+        if not text.endswith("}") or (holders and not any(map(_is_dvc, holders))):
             lock.unlink()
+
+
+def _is_dvc(pid: int) -> bool:
+    try:
+        return "dvc" in " ".join(psutil.Process(pid).cmdline())
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)

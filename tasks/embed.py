@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ from talisman.embedding.vectors import Vectors
 from talisman.files import digest_values, read_json, write_json
 from talisman.mining.problem import Problem
 from talisman.parquet import FORMAT_VERSION
+from talisman.selection.strategies import strategy_named
 from talisman.workspace.inputs import selection_inputs
 from talisman.workspace.layout import Step, Workspace
 
@@ -18,12 +20,13 @@ _UNUSED_SECONDS = 30 * 24 * 3600
 
 
 def run(workspace: Workspace, step: Step) -> None:
-    problem, _, vectors = selection_inputs(workspace, step)
+    problem, strategy, vectors = selection_inputs(workspace, step)
     if vectors:
         is_own_store = not workspace.settings.store.location  # any other may have other users
         if is_own_store:
             _evict_spent_detectors(workspace, vectors.spec.fingerprint)
-        vectors.ensure(problem.pool)
+        if vectors.ensure(problem.pool) and strategy_named(strategy).reads == "similarity":
+            _embed_what_is_known(problem, vectors)
         if is_own_store and workspace.is_fleet:
             _evict_unused_shards(vectors, problem)
     ids = problem.pool.select(["image_id"]).combine_chunks().to_batches(10_000)
@@ -34,6 +37,13 @@ def run(workspace: Workspace, step: Step) -> None:
         "image_ids": digest_values([digest_values(batch.to_pydict()) for batch in ids]),
     }
     write_json(workspace.run(step) / "embeddings.json", manifest)
+
+
+def _embed_what_is_known(problem: Problem, vectors: Vectors) -> None:
+    """The model is loaded now. Matching one image has it see the examples, so `select` need not load it."""
+    from talisman.mining.matches import match_pool
+
+    match_pool(replace(problem, pool=problem.pool[:1]), vectors)
 
 
 def _evict_spent_detectors(workspace: Workspace, current: str) -> None:

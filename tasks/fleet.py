@@ -7,7 +7,7 @@ from talisman.labeling.ledger import Row
 from talisman.progress import say
 from talisman.reporting.summaries import model_summary
 from talisman.tasks.exchange import pull_labels, push_pending
-from talisman.tasks.publish import adopt_model, publish_batches, reason_to_hold, record_batch
+from talisman.tasks.publish import adopt_model, mend_model, publish_batches, reason_to_hold, record_batch
 from talisman.workspace.layout import Workspace
 from talisman.workspace.locks import locked
 
@@ -28,6 +28,7 @@ def run_fleet(
                 say(model_summary(model))
                 on_model(model)
                 run_stages(["snapshot"])
+        mend_model(workspace)
         # Embedding goes on while batches are held back, so that no night has a backlog to pay for.
         reason = reason_to_hold(workspace)
         run_stages(["embed"] if reason else ["embed", "select"])

@@ -9,11 +9,13 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from talisman.datasets.tables import rows_of
+from talisman.errors import TalismanError
 from talisman.files import digest_file, digest_values, read_json, replacing
 from talisman.labeling.ledger import Ledger, Row, now, open_ledger
 from talisman.labeling.records import keep_images
 from talisman.mining.picks import PICKS
 from talisman.parquet import read_table, write_table
+from talisman.progress import say
 from talisman.reporting.review import write_review
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.layout import Step, Workspace
@@ -117,6 +119,26 @@ def _write_batch(ledger: Ledger, batch: Row, scratch: Path, folder: Path) -> Non
     scratch.rename(folder)
 
 
+def _keep(trained: Path, kept: Path) -> None:
+    with replacing(kept) as scratch:
+        shutil.copyfile(trained, scratch)
+
+
+def mend_model(workspace: Workspace) -> None:
+    """A kept model is named by its hash. If it is damaged, the training stage's own copy may serve."""
+    with open_ledger(workspace.ledger) as ledger:
+        latest = ledger.latest_model()
+    if not latest:
+        return
+    kept, trained = workspace.root / latest, workspace.run(Step()) / "model/model.pth"
+    sound = next((file for file in (kept, trained) if file.exists() and digest_file(file) == kept.stem), None)
+    if not sound:
+        raise TalismanError(f"{kept} is missing or damaged. Restore it from a backup, or run `talisman run`.")
+    if sound != kept:
+        say(f"{kept} was missing or damaged, and is restored")
+        _keep(trained, kept)
+
+
 def adopt_model(workspace: Workspace) -> Row | None:
     """Make the model just trained the fleet's own, with its scores. None if it already is, or there is none."""
     trained = workspace.run(Step()) / "model/model.pth"
@@ -129,8 +151,7 @@ def adopt_model(workspace: Workspace) -> Row | None:
     }
     with open_ledger(workspace.ledger, write=True) as ledger:
         if not kept.exists():
-            with replacing(kept) as scratch:
-                shutil.copyfile(trained, scratch)
+            _keep(trained, kept)
         if ledger.latest_model() == model["path"]:
             return None
         ledger.add_model(model)

@@ -10,7 +10,7 @@ from tests.support import CONFIG, dvc, make_fleet, make_study, talisman
 
 # Tests run two at a time on two cores, where more threads only fight.
 os.environ["OMP_NUM_THREADS"] = "1"
-for inherited in ("PREFECT_API_URL", "LABEL_STUDIO_URL"):
+for inherited in ("PREFECT_API_URL", "LABEL_STUDIO_URL", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(inherited, None)
 
 

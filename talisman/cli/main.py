@@ -41,6 +41,8 @@ def main() -> None:
         app()
     except TalismanError as error:
         sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: the memory ran out. Free some and run again; finished work is kept.")
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         advice = (

@@ -12,7 +12,7 @@ from talisman.datasets.boxes import Placed, box_table, made_upright
 from talisman.datasets.images import UnreadableImageError
 from talisman.datasets.names import closest_paths, loose_name, spellings
 from talisman.datasets.records import Labels, Record, notes_of
-from talisman.datasets.tables import Dataset, rows_by_image
+from talisman.datasets.tables import Dataset, rows_by_image, rows_except, rows_of
 from talisman.errors import TalismanError
 
 _IMAGE_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
@@ -21,6 +21,7 @@ _IMAGE_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
 @dataclass(frozen=True)
 class Imported:
     dataset: Dataset  # the images whose status is "labeled" or "empty"
+    prelabels: pa.Table  # the boxes of those whose status is "prelabeled"
     status: dict[str, str]  # image_id -> a record's status, or "prelabeled"
     updated_at: dict[str, datetime]  # for the images whose format says
     unknown: list[str]  # names that fit no image
@@ -56,15 +57,17 @@ def match_images(labels: Labels, known: pa.Table, finished: bool = False) -> Imp
     placed = [
         _place(record, known.slice(rows[image_id], 1).to_pylist()[0], labels.source, counts)
         for image_id, record in matched.items()
-        if status[image_id] == "labeled"
+        if status[image_id] in ("labeled", "prelabeled")
     ]
     boxes = box_table(placed, counts)
     # An image whose every box was dropped is not thereby known to be empty.
     for image_id in {image.image_id for image in placed}.difference(boxes["image_id"].to_pylist()):
         status[image_id] = "unmarked"
     done = [rows[image_id] for image_id, state in status.items() if state in ("labeled", "empty")]
+    images = known.take(pa.array(done, pa.int64()))
     return Imported(
-        Dataset(known.take(pa.array(done, pa.int64())), boxes),
+        Dataset(images, rows_of(boxes, images["image_id"])),
+        rows_except(boxes, images["image_id"]),
         status,
         {image_id: record.updated_at for image_id, record in matched.items() if record.updated_at},
         unknown,

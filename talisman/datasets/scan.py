@@ -168,12 +168,14 @@ def examine_files(files: Sequence[FileStat], cache: Path | None) -> list[Examine
     known = _read_cache(cache)
     new = [file for file in files if known.get(file.path, ())[:3] != file]
     batches = (new[start : start + 256] for start in range(0, len(new), 256))
+    # Each save rewrites the whole cache, so a large one is saved less often.
+    between_saves = max(_FILES_BETWEEN_SAVES, len(files) // 10)
     # Hashing and decoding release the GIL; the spare threads wait on disks and networks.
     with ThreadPoolExecutor(min(32, 2 * (os.cpu_count() or 1))) as threads:
         results = (result for batch in batches for result in threads.map(_examine, batch))
         for done, result in enumerate(track(results, "Reading images", len(new)), start=1):
             known[result.path] = result
-            if cache and (done % _FILES_BETWEEN_SAVES == 0 or done == len(new)):
+            if cache and (done % between_saves == 0 or done == len(new)):
                 _write_cache(cache, known.values())
     return [known[file.path] for file in files]
 

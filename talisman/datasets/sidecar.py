@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from talisman.datasets.images import IMAGE_SUFFIXES
@@ -35,8 +36,7 @@ def read_sidecar(path: Path, image_paths: Sequence[str], root: str) -> dict[str,
     attribute. Rows about other files are ignored: those may arrive later.
     """
     try:
-        if path.stat().st_size > MAX_SIDECAR_BYTES:
-            raise TalismanError(f"{path} is larger than the limit of {MAX_SIDECAR_BYTES // 2**20:,} MiB.")
+        _check_size(path, path.stat().st_size)
         header, rows = _read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_csv(path)
     except UnicodeDecodeError as error:
         raise TalismanError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8", or as Parquet.') from error
@@ -75,6 +75,14 @@ def read_sidecar(path: Path, image_paths: Sequence[str], root: str) -> dict[str,
     if image_paths and not attributes:
         say(f"No row of {path} names a file in {root}, so no image has attributes.")
     return attributes
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_SIDECAR_BYTES:
+        raise TalismanError(
+            f"{path} is larger than the limit of {MAX_SIDECAR_BYTES // 2**20:,} MiB, unpacked. "
+            "Leave out old rows, and columns that no setting uses."
+        )
 
 
 class _Files:
@@ -138,9 +146,18 @@ def _read_csv(path: Path) -> tuple[list[str], list[Row]]:
 
 
 def _read_parquet(path: Path) -> tuple[list[str], list[Row]]:
-    with pq.ParquetFile(path) as file:
-        names = [item.name for item in file.schema_arrow if not pa.types.is_nested(item.type)]
-        table = file.read([name for name in names if not name.startswith("__index_level_")])  # from pandas
+    schema = pq.read_schema(path)
+    flat = (item.name for item in schema if not pa.types.is_nested(item.type))
+    names = [name for name in flat if not name.startswith("__index_level_")]  # from pandas
+    # A few bytes of Parquet can stand for any number of repeats, so those are counted before they are unpacked.
+    with pq.ParquetFile(path, read_dictionary=names) as file:
+        _check_size(path, 8 * file.metadata.num_rows * len(names))
+        _check_size(path, sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)))
+        table = file.read(names)
+    texts = (part for column in table.columns for part in column.chunks if pa.types.is_dictionary(part.type))
+    _check_size(
+        path, sum(pc.sum(pc.binary_length(part.dictionary).take(part.indices)).as_py() or 0 for part in texts)
+    )
     columns = [column.cast(pa.string()).fill_null("").to_pylist() for column in table.columns]
     rows = ([cell.strip() for cell in row] for row in zip(*columns, strict=True))
     return [_column_name(name) for name in table.column_names], list(enumerate(rows, start=1))

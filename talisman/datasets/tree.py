@@ -15,14 +15,14 @@ from typing import Any
 from xml.etree.ElementTree import ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAMLError
 
 from talisman.datasets.images import IMAGE_SUFFIXES
 from talisman.datasets.scan import OWN_FOLDER_MARK, FileStat, absolute, stat_file, suffix_of
 from talisman.errors import TalismanError
+from talisman.yaml_text import MAX_YAML_BYTES, parse_yaml
 
 MAX_LABEL_BYTES = 2 * 2**30  # BDD100K's largest file has about half of that
-MAX_YAML_BYTES = 2**20
 MAX_ZIP_RATIO = 200  # label files shrink 5 to 50 times
 MAX_FOLDER_DEPTH = 6
 
@@ -101,8 +101,11 @@ class Tree:
             if suffix == ".xml":
                 return ElementTree.fromstring(self.read(path))
             if suffix in (".yaml", ".yml"):
-                # "base" keeps every value text: a class may be named `no` or `007`.
-                return YAML(typ="base", pure=True).load(self.read(path, MAX_YAML_BYTES))
+                return parse_yaml(
+                    self.read(path, MAX_YAML_BYTES), "base"
+                )  # a class may be named `no` or `007`
+        except MemoryError as error:
+            raise TalismanError(f"{path} is too large for the memory at hand. Split it.") from error
         except DefusedXmlException as error:
             raise TalismanError(f"{path} declares XML entities, which are refused. Remove them.") from error
         except RecursionError as error:

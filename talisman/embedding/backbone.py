@@ -95,7 +95,7 @@ class _PackedLinear(nn.Module):
     def __init__(self, linear: nn.Linear, gelu: bool = False) -> None:
         super().__init__()
         self._weight, self._bias = torch.ops.mkldnn._reorder_linear_weight(linear.weight, 1024), linear.bias
-        self._activation = ("gelu", [], "none") if gelu else ("none", [], "")
+        self._activation: Any = ("gelu", [], "none") if gelu else ("none", [], "")
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         return torch.ops.mkldnn._linear_pointwise(tokens, self._weight, self._bias, *self._activation)

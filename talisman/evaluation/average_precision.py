@@ -1,7 +1,8 @@
 """AP at IoU 0.5, by class and by slice. hotcoco does the matching and the interpolation."""
 
+from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,16 +24,19 @@ DETECTIONS = pa.schema(
 )
 
 
-@dataclass
+_IMAGES_AT_ONCE = 1000  # hotcoco takes some 50 KB an image
+
+
+@dataclass(frozen=True)
 class ClassMatches:
     """One class's detections, less those on difficult or crowd boxes, and its objects."""
 
-    detection_images: list[int] = field(default_factory=list)  # rows of the test set's images
-    scores: list[float] = field(default_factory=list)
-    hits: list[bool] = field(default_factory=list)
-    object_images: list[int] = field(default_factory=list)
-    object_rows: list[int] = field(default_factory=list)  # rows of the test set's boxes
-    object_scores: list[float] = field(default_factory=list)  # of the detection that found it, or 0
+    detection_images: array = field(default_factory=lambda: array("q"))  # rows of the test set's images
+    scores: array = field(default_factory=lambda: array("d"))
+    hits: array = field(default_factory=lambda: array("b"))
+    object_images: array = field(default_factory=lambda: array("q"))
+    object_rows: array = field(default_factory=lambda: array("q"))  # rows of the test set's boxes
+    object_scores: array = field(default_factory=lambda: array("d"))  # of the detection that found it, or 0
 
     def average_precision(self, copies: np.ndarray, interpolation: str) -> float | None:
         """Over `copies[i]` copies of each image i: 0 or 1 for a slice, any number for a bootstrap."""
@@ -45,8 +49,9 @@ class ClassMatches:
             "11-point": np.arange(11) / 10,
             "101-point": np.linspace(0, 1, 101),
         }[interpolation]
+        repeats = copies[self.detection_images]
         scores, hits = (
-            np.repeat(each, copies[self.detection_images]).tolist() for each in (self.scores, self.hits)
+            np.repeat(each, repeats).tolist() for each in (self.scores, np.array(self.hits, bool))
         )
         # Rounded because precision is divided by a little more than its count, leaving perfection at 0.999...
         return round(metrics.average_precision(scores, hits, objects, rec_thrs=recalls.tolist()), 12)
@@ -55,47 +60,58 @@ class ClassMatches:
 def match_detections(test: Dataset, detections: pa.Table) -> dict[str, ClassMatches]:
     classes = test.classes
     detections = detections.filter(
-        pc.and_(among(detections["label"], classes), among(detections["image_id"], test.image_ids))
+        pc.and_(among(detections["label"], classes), among(detections["image_id"], test.images["image_id"]))
     )
 
-    def numbered(table: pa.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def numbered(table: pa.Table, *extras: np.ndarray) -> Iterator[np.ndarray]:
+        """Rows of (image, x, y, width, height, extras, class), for each part of the test set in turn."""
         xyxy = xyxy_of(table).astype(np.float64)
-        images = pc.index_in(table["image_id"], test.images["image_id"].combine_chunks()).to_numpy()
+        images = pc.index_in(table["image_id"], test.images["image_id"]).to_numpy()
         labels = pc.index_in(table["label"], pa.array(classes, pa.string())).to_numpy()
-        return images, labels, np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]])
+        rows = np.column_stack([images, xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2], *extras, labels])
+        order = np.argsort(images, kind="stable")
+        cuts = np.searchsorted(images[order], np.arange(_IMAGES_AT_ONCE, len(test), _IMAGES_AT_ONCE))
+        return (rows[part] for part in np.split(order, cuts))
 
-    flags = (test.boxes[name].to_pylist() for name in ("difficult", "crowd"))
-    rows = zip(*(each.tolist() for each in numbered(test.boxes)), *flags, strict=True)
+    flags = (test.boxes[name].to_numpy() for name in ("difficult", "crowd"))
+    parts = (
+        numbered(test.boxes, np.arange(test.boxes.num_rows), *flags),
+        numbered(detections, detections["score"].to_numpy()),
+    )
+    matches: dict[str, ClassMatches] = defaultdict(ClassMatches)
+    for objects, found in zip(*parts, strict=True):
+        for pair in _match(objects, found, len(classes)):
+            _collect(pair, matches[classes[pair["category_id"]]])
+    return matches
+
+
+def _match(objects: np.ndarray, found: np.ndarray, class_count: int) -> Iterator[dict[str, Any]]:
+    """hotcoco's verdicts for each pair of an image and a class."""
     # An area out of range has a box ignored at its plain IoU, as VOC does with difficult ones.
     annotations = [
         {
-            "id": row + 1,
-            "image_id": image,
-            "category_id": label,
+            "id": int(row) + 1,
+            "image_id": int(image),
+            "category_id": int(label),
             "bbox": xywh,
             "area": -1 if difficult else 1,
             "iscrowd": int(crowd),
         }
-        for row, (image, label, xywh, difficult, crowd) in enumerate(rows)
+        for image, *xywh, row, difficult, crowd, label in objects.tolist()
     ]
+    images = np.union1d(objects[:, 0], found[:, 0])
     truth = COCO(
         {
-            "images": [{"id": row, "width": 1, "height": 1} for row in range(len(test))],
-            "categories": [{"id": number, "name": name} for number, name in enumerate(classes)],
+            "images": [{"id": int(image), "width": 1, "height": 1} for image in images],
+            "categories": [{"id": number, "name": str(number)} for number in range(class_count)],
             "annotations": annotations,
         }
     )
-    images, labels, xywh = numbered(detections)
-    found = truth.load_res(np.column_stack([images, xywh, detections["score"].to_numpy(), labels]))
-    evaluator = COCOeval(truth, found, "bbox")
+    evaluator = COCOeval(truth, truth.load_res(found), "bbox")
     evaluator.params.iou_thrs, evaluator.params.max_dets = [0.5], [1000]
     evaluator.params.area_rng, evaluator.params.area_rng_lbl = [[0, 1e12]], ["all"]
     evaluator.evaluate()
-
-    matches: dict[str, ClassMatches] = defaultdict(ClassMatches)
-    for pair in filter(None, evaluator.eval_imgs):
-        _collect(pair, matches[classes[pair["category_id"]]])
-    return matches
+    return filter(None, evaluator.eval_imgs)
 
 
 def _collect(pair: dict[str, Any], into: ClassMatches) -> None:
@@ -125,12 +141,12 @@ def score_detections(
 
     def entry(target: Target) -> dict[str, Any]:
         inside, matched = slice_mask(test, target), matches[target.label]
-        holders = [image for image in matched.object_images if inside[image]]
+        holders = np.array(matched.object_images)[inside[matched.object_images] > 0]
         return {
             "ap": matched.average_precision(inside, interpolation),
             "test_objects": len(holders),
             "test_images": int(inside.sum()),
-            "test_images_with_object": len(set(holders)),
+            "test_images_with_object": len(np.unique(holders)),
         }
 
     classes = {name: entry(Target(name)) for name in test.classes}

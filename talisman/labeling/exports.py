@@ -9,12 +9,19 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import pyarrow as pa
+from defusedxml.ElementTree import fromstring
 
 from talisman.datasets.formats.cvat import EMPTY_TAG, REJECTED_TAG
 from talisman.datasets.formats.label_studio import IMAGE_ID_KEY
 from talisman.datasets.images import load_image
+from talisman.errors import TalismanError
 from talisman.files import replacing, write_json, write_text
 from talisman.labeling.ledger import Row
+
+_LABEL_STUDIO_INTERFACE = """<View>
+  <Image name="image" value="$image" zoomControl="true"/>
+  <RectangleLabels name="label" toName="image"/>
+</View>"""
 
 
 @dataclass(frozen=True)
@@ -31,13 +38,21 @@ def upright_jpeg(path: str) -> bytes:
     return content.getvalue()
 
 
-def label_studio_config(classes: Sequence[str]) -> str:
-    view = Element("View")
-    SubElement(view, "Image", name="image", value="$image", zoomControl="true")
-    choices = SubElement(view, "RectangleLabels", name="label", toName="image")
-    for name in classes:
-        SubElement(choices, "Label", value=name)
-    return _xml(view)
+def label_studio_config(classes: Sequence[str], existing: str | None = None) -> str:
+    """A labelling interface with those classes: a new one, or `existing` with the ones it lacks."""
+    view = fromstring(existing or _LABEL_STUDIO_INTERFACE)
+    choices = view.find(".//RectangleLabels")
+    if choices is None:
+        raise TalismanError(
+            "The Label Studio project has no <RectangleLabels>. Name another in `nightly.label_studio_project`."
+        )
+    offered = {label.get("alias") or label.get("value") for label in choices.iter("Label")}
+    missing = [name for name in classes if name not in offered]
+    for name in missing:
+        # In a value, `$word` stands for a task's data. The alias is what annotations then carry.
+        shown = {"value": name.replace("$", "\N{FULLWIDTH DOLLAR SIGN}"), "alias": name}
+        SubElement(choices, "Label", shown if "$" in name else {"value": name})
+    return existing if existing and not missing else _xml(view)
 
 
 def label_studio_task(image: Row, boxes: Sequence[Row]) -> dict[str, Any]:
@@ -89,9 +104,12 @@ def _write_cvat(handout: Handout, folder: Path) -> None:
             written = {name: f"{value:.2f}" for name, value in corners.items()}
             SubElement(entry, "box", {"label": box["label"], "source": "auto", "occluded": "0", **written})
     write_text(folder / "annotations.xml", _xml(root))
-    kinds = [*((name, "rectangle") for name in handout.classes), (EMPTY_TAG, "tag"), (REJECTED_TAG, "tag")]
+    kinds = dict.fromkeys(handout.classes, "rectangle")
+    for tag in (EMPTY_TAG, REJECTED_TAG):  # CVAT wants names distinct, and a class may be called `empty`
+        kinds[tag] = "any" if tag in kinds else "tag"
     write_json(
-        folder / "labels.json", [{"name": name, "type": kind, "attributes": []} for name, kind in kinds]
+        folder / "labels.json",
+        [{"name": name, "type": kind, "attributes": []} for name, kind in kinds.items()],
     )
 
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import pyarrow as pa
 
 from talisman.datasets.matching import Imported, match_images
@@ -14,6 +13,8 @@ from talisman.errors import TalismanError
 from talisman.files import digest_values
 from talisman.labeling.ledger import Ledger, Row
 from talisman.labeling.records import boxes_by_image, keep_images
+
+_ROUNDING = 0.51  # some tools keep whole pixels
 
 
 @dataclass
@@ -67,7 +68,7 @@ def _record(
     ledger: Ledger, imported: Imported, source: str, classes: Sequence[str], finished: bool, intake: Intake
 ) -> None:
     spelling = {name.strip().casefold(): name for name in classes}
-    boxes = boxes_by_image(imported.dataset.boxes)
+    boxes = boxes_by_image(pa.concat_tables([imported.dataset.boxes, imported.prelabels]))
     new_classes = set()
     for box in (box for each in boxes.values() for box in each):
         if box["label"] not in classes:
@@ -76,8 +77,13 @@ def _record(
     content = digest_values(imported.status, boxes, imported.updated_at)
     for image_id, state in imported.status.items():
         own, updated = boxes.get(image_id, []), imported.updated_at.get(image_id)
-        # Only Label Studio says that a person submitted a task. Elsewhere, unmoved pre-labels prove nothing.
-        untouched = not (updated or finished) and any(_same(own, sent) for sent in ledger.prelabels(image_id))
+        sent = ledger.prelabels(image_id)
+        is_as_sent = any(_same(own, boxes_sent) for boxes_sent in sent)
+        # CVAT goes on calling a box a model's when a person changes its class, or deletes the one beside it.
+        if state == "prelabeled" and not is_as_sent and any(_covers(own, each, ()) for each in sent):
+            state = "labeled"
+        # Formats without a time do not say who drew a box. There, unmoved pre-labels prove nothing.
+        untouched = is_as_sent and not (updated or finished)
         if state not in ("labeled", "empty", "rejected") or untouched:
             intake.outcomes["unchanged" if ledger.history(image_id) else "still pending"] += 1
             continue
@@ -85,7 +91,7 @@ def _record(
         intake.outcomes[_add(ledger, {**label, "updated_at": updated and updated.timestamp()})] += 1
     if new_classes:
         intake.notes.append(f"New classes: {', '.join(sorted(new_classes))}.")
-    if intake.outcomes["still pending"] and not imported.updated_at:
+    if intake.outcomes["still pending"] and "untouched" not in imported.status.values():
         intake.notes.append(
             "Images with no boxes, or only pre-labels, stay pending. If all were done, add --finished."
         )
@@ -108,16 +114,20 @@ def _add(ledger: Ledger, label: Row) -> str:
     return "corrected"
 
 
-def _same(first: list[Row], second: list[Row], pixels: float = 0.51) -> bool:
-    """Tools reorder boxes and round their corners."""
+def _same(first: list[Row], second: list[Row], pixels: float = _ROUNDING) -> bool:
+    keys = ("label", "difficult", "crowd")
+    return (
+        len(first) == len(second)
+        and _covers(first, second, keys, pixels)
+        and _covers(second, first, keys, pixels)
+    )
+
+
+def _covers(some: list[Row], others: list[Row], keys: Sequence[str], pixels: float = _ROUNDING) -> bool:
+    """Whether each of `some` is among `others`, by its corners and `keys`. Tools reorder boxes."""
 
     def alike(one: Row, other: Row) -> bool:
-        kinds = all(one.get(key, False) == other.get(key, False) for key in ("label", "difficult", "crowd"))
-        return kinds and np.allclose(
-            [one[key] for key in XYXY], [other[key] for key in XYXY], rtol=0, atol=pixels
-        )
+        in_place = all(abs(one[corner] - other[corner]) <= pixels for corner in XYXY)
+        return in_place and all(one.get(key, False) == other.get(key, False) for key in keys)
 
-    def covers(some: list[Row], others: list[Row]) -> bool:
-        return all(any(alike(one, other) for other in others) for one in some)
-
-    return len(first) == len(second) and covers(first, second) and covers(second, first)
+    return all(any(alike(one, other) for other in others) for one in some)

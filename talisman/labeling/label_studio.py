@@ -88,6 +88,9 @@ class Project:
     def send(self, handout: Handout) -> None:
         if self._id is None:
             self._id = self._create(handout.classes)
+        present = self._client.projects.get(self._id).label_config
+        if (widened := label_studio_config(handout.classes, present)) != present:
+            self._client.projects.update(self._id, label_config=widened)
         images = handout.images.to_pylist()
         starts = range(0, len(images), _TASKS_PER_REQUEST)
         for start in track(starts, "Sending to Label Studio", len(starts)):

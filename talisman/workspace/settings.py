@@ -5,11 +5,10 @@ from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAMLError
 
 from talisman.errors import TalismanError, unknown
-
-_MOST_BYTES = 1 << 20
+from talisman.yaml_text import MAX_YAML_BYTES, parse_yaml
 
 
 def _distinct(values: list[Any]) -> list[Any]:
@@ -100,7 +99,7 @@ class Nightly(Section):
     timezone: str = "UTC"
     max_pending: Count = 1000
     prelabels: bool = False
-    label_studio_project: str = "Talisman"
+    label_studio_project: Annotated[str, Field(min_length=3, max_length=50)] = "Talisman"
 
     @model_validator(mode="after")
     def _known_timezone(self) -> Self:
@@ -187,10 +186,10 @@ def validate_settings(values: Any, source: str | Path) -> StudySettings | FleetS
 
 
 def read_settings(path: Path) -> StudySettings | FleetSettings:
-    if path.stat().st_size > _MOST_BYTES:
+    if path.stat().st_size > MAX_YAML_BYTES:
         raise TalismanError(f"{path} is larger than 1 MiB, which no settings are. Restore it.")
     try:
-        values = YAML(typ="safe").load(path.read_text("utf-8-sig"))  # YAML 1.2, as DVC reads it
+        values = parse_yaml(path.read_text("utf-8-sig"), "safe")
     except (YAMLError, UnicodeDecodeError, RecursionError) as error:
         raise TalismanError(f"{path} is not valid YAML in UTF-8: {' '.join(str(error).split())}") from error
     return validate_settings(values, path)

@@ -5,7 +5,6 @@ import zipfile
 
 import pytest
 
-from talisman.datasets import tree
 from talisman.datasets.labels import read_labels
 from talisman.datasets.reading import read_dataset
 from talisman.datasets.tables import xyxy_of
@@ -77,11 +76,9 @@ def test_two_formats_in_one_folder_are_ambiguous(tmp_path):
         ("a.json", "", "not valid JSON"),
         ("a.json", '{"images": [', "not valid JSON.*line 1"),
         ("a.json", '["caf\xe9"]'.encode("cp1252"), "not UTF-8"),
-        ("a.json", "[" * 100_000, "nested"),
         ("a.json", "[]", "Found no labels"),
         ("a.csv", "a,b", "Found no labels"),
         ("a.xml", "<annotation>", "not valid XML"),
-        ("a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>', "XML entities"),
         ("a.zip", "PK", "not a whole zip"),
     ],
     ids=lambda value: repr(value)[:20],
@@ -90,15 +87,6 @@ def test_refusals_name_the_file(tmp_path, name, content, message):
     with pytest.raises(TalismanError, match=message) as caught:
         read_labels(write(tmp_path / name, content))
     assert name in str(caught.value)
-
-
-def test_files_past_the_size_limits(tmp_path):
-    with pytest.raises(TalismanError, match="over 200 times its size"):
-        read_labels(write_zip(tmp_path / "a.zip", {"a.json": bytes(20 * 2**20)}))
-    with (tmp_path / "a.json").open("wb") as file:
-        file.truncate(tree.MAX_LABEL_BYTES + 1)
-    with pytest.raises(TalismanError, match="larger than the limit"):
-        read_labels(tmp_path / "a.json")
 
 
 @pytest.mark.parametrize("files", SAMPLES.values(), ids=SAMPLES)

@@ -7,6 +7,7 @@ from pycocotools.cocoeval import COCOeval
 from talisman.datasets.reading import read_dataset
 from talisman.datasets.tables import Dataset
 from talisman.datasets.targets import Target
+from talisman.evaluation import average_precision
 from talisman.evaluation.average_precision import DETECTIONS, score_detections
 from talisman.evaluation.comparison import compare_models
 from tests.support import write_coco
@@ -36,7 +37,8 @@ def perfect(truth):
     ("interpolation", "points", "tolerance"),
     [("101-point", 101, 1e-9), ("11-point", 11, 1e-9), ("area", 20001, 1e-3)],
 )
-def test_ap_equals_pycocotools(seed, interpolation, points, tolerance):
+def test_ap_equals_pycocotools(seed, interpolation, points, tolerance, monkeypatch):
+    monkeypatch.setattr(average_precision, "_IMAGES_AT_ONCE", 1 + seed)
     rng = np.random.default_rng(seed)
 
     def scatter(count, **columns):

@@ -6,10 +6,13 @@ from xml.etree import ElementTree
 
 import pytest
 
+from talisman.datasets.tables import IMAGES
 from talisman.errors import TalismanError
+from talisman.labeling.exports import EXPORTERS, Handout
 from talisman.labeling.ledger import open_ledger
 from talisman.labeling.records import labeled_dataset
 from talisman.workspace.create import update_settings
+from tests.datasets.support import cvat, write
 from tests.support import batches, status, talisman, write_coco
 
 
@@ -89,6 +92,38 @@ def test_cvat_tags_tell_empty_from_untouched(fleet):
     )
     talisman(fleet, "labels", "import", file, "--finished")
     assert counts(fleet) == [0, 1, 5, 0]
+
+
+def test_cvat_prelabels_that_a_person_renamed_or_thinned_out_are_labels(fleet):
+    ids, corners = batches(fleet)[0], [{"x1": x, "y1": 5, "x2": x + 20, "y2": 20} for x in (10, 50)]
+    with open_ledger(fleet / "ledger", write=True) as ledger:
+        ledger.add_prelabels({image_id: [{"label": "car", **each} for each in corners] for image_id in ids})
+    first, second, added = (
+        f'<box label="car" source="file" xtl="{x}" ytl="5" xbr="{x + 20}" ybr="20"/>' for x in (10, 50, 90)
+    )
+    shapes = [first + second.replace("car", "truck"), first, first + second, first + second + added]
+    write(
+        fleet / "back.xml",
+        cvat({f"{image_id}.jpg": each for image_id, each in zip(ids, shapes, strict=False)}),
+    )
+    assert "--finished" in talisman(fleet, "labels", "import", "back.xml")
+    labels = labels_of(fleet)
+    assert [sorted(labels.only([image_id]).boxes["label"].to_pylist()) for image_id in ids[:4]] == [
+        ["car", "truck"],
+        ["car"],
+        [],
+        [],
+    ]
+
+
+def test_class_names_that_mean_something_to_a_tool_stay_names(tmp_path):
+    handout = Handout(IMAGES.empty_table(), ["empty", "$image <b>"], {})
+    for form in ("cvat", "label-studio"):
+        EXPORTERS[form](handout, tmp_path)
+    kinds = [(label["name"], label["type"]) for label in json.loads((tmp_path / "labels.json").read_text())]
+    assert kinds == [("empty", "any"), ("$image <b>", "rectangle"), ("rejected", "tag")]
+    _, dollar = ElementTree.parse(tmp_path / "labeling_config.xml").iter("Label")
+    assert dollar.get("alias") == "$image <b>" and "$" not in dollar.get("value")
 
 
 def test_an_ambiguous_file_imports_nothing(fleet):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from talisman.labeling.exports import Handout
 from talisman.workspace.create import update_settings
 from tests.support import ROOT, batches, free_port, listens, started, status, talisman, wait_for
 
@@ -32,7 +33,7 @@ def server(tmp_path):
 
 
 def test_nightly_pushes_and_pulls_and_a_retry_makes_no_second_task(
-    server, fleet, detector_files, monkeypatch
+    server, fleet, street, detector_files, monkeypatch
 ):
     from label_studio_sdk import LabelStudio
 
@@ -69,4 +70,9 @@ def test_nightly_pushes_and_pulls_and_a_retry_makes_no_second_task(
         assert paged.image_ids() == {*batches(fleet)[0], *batches(fleet)[1]} - {
             rejected.data["talisman_image_id"]
         }
-    assert len(list(client.tasks.list(project=project.id))) == 11
+        image = street.images[:1]
+        box = {"label": "$new class", "x1": 1, "y1": 2, "x2": 30, "y2": 40, "score": 0.5}
+        paged.send(Handout(image, ["$new class"], {image["image_id"][0].as_py(): [box]}))
+    assert len(list(client.tasks.list(project=project.id))) == 12
+    offered = client.projects.get(project.id).parsed_label_config["label"]["labels"]
+    assert {"truck", "$new class"} <= set(offered)

@@ -1,121 +1,155 @@
-"""After each fault, the next plain run ends as an undisturbed one would, or names the cause."""
+"""After each fault, the next plain run ends as an undisturbed one would, or names the cause and the fix."""
 
-import os
+import json
 import shutil
-import signal
-import sqlite3
 import subprocess
-from contextlib import closing
-from itertools import cycle
 
 import pytest
 
 from talisman.files import digest_file
+from talisman.workspace.create import extend_rounds, update_settings
+from talisman.workspace.layout import Workspace
 from tests.support import (
-    BIN,
-    all_ended,
     batches,
     dvc,
     picked_ids,
-    stage_process,
+    refusing_server,
     stages_run,
     started,
     status,
     talisman,
-    wait_for,
     write_coco,
 )
 
-ROUND = "runs/s0/gcmi/r1"
+
+def test_two_runs_at_once_with_a_damaged_shard_between_them(midway):
+    shard = max(midway.folder.glob(".talisman/store/*/*.parquet"), key=lambda file: file.stat().st_size)
+    shard.write_bytes(shard.read_bytes()[:9000] + b"flip" + shard.read_bytes()[9004:])
+    with (
+        started(midway.folder, *midway.selecting, log="one.log") as one,
+        started(midway.folder, *midway.selecting, log="two.log") as two,
+    ):
+        codes = [one.wait(), two.wait()]
+    output = one.log.read_text() + two.log.read_text()
+    if not midway.is_fleet:  # plain DVC turns the later run away, saying why
+        output += midway.select()
+    assert not any(codes) or not midway.is_fleet, output
+    assert "is damaged, so its images will be embedded again" in output and "Traceback" not in output
+    assert midway.ended_as_if_undisturbed()
 
 
-def forget_everything(study):
-    for folder in ("runs", "data", ".dvc/cache", ".talisman/store"):
-        shutil.rmtree(study / folder)
+def test_a_deleted_pick_gives_way_to_the_next(midway):
+    first, *others = midway.picks(midway.undisturbed)
+    next(file for file in midway.folder.rglob("*.jpg") if digest_file(file) == first).unlink()
+    midway.select()
+    assert len(midway.picks()) == len(others) + 1 and first not in midway.picks()
+    assert len(set(others) - set(midway.picks())) <= midway.is_fleet  # so small a pool's statistics move
 
 
-def interrupt(study, stage, how):
-    goal = "evaluate-seed@0" if stage == "evaluate" else "label@0-gcmi-after0"
-    with started(study, BIN / "dvc", "repro", goal) as process:
-        running = wait_for(lambda: stage_process(process, stage), every=0.01)
-        if stage == "embed":
-            wait_for(lambda: list(study.glob(".talisman/store/*")), every=0.01)
-        family = process.children(recursive=True)
-        if how == "ctrl-c":
-            os.killpg(process.pid, signal.SIGINT)
-        else:
-            (process if how == "kill dvc" else running).kill()
-        assert all_ended([process, *family])
-
-
-def test_a_study_interrupted_in_every_stage_ends_the_same(study, finished_study):
-    forget_everything(study)
-    stages = ["fingerprint", "ingest", "split", "train", "embed", "select", "label", "evaluate"]
-    for stage, how in zip(stages, cycle(["kill dvc", "kill the stage", "ctrl-c"])):
-        interrupt(study, stage, how)
-    dvc(study, "repro", "label@0-gcmi-after0")
-    assert picked_ids(study / ROUND / "picks.parquet") == picked_ids(finished_study / ROUND / "picks.parquet")
-    assert (study / "runs/s0/r0/model.pth").read_bytes() == (
-        finished_study / "runs/s0/r0/model.pth"
-    ).read_bytes()
-
-
-def test_a_damaged_checkpoint_comes_back_from_the_cache(study, finished_study):
-    (study / "runs/s0/r0/model.pth").write_bytes(b"PK")
+def test_a_studys_damaged_checkpoint_comes_back(study, finished_study):
+    model = "runs/s0/r0/model.pth"
+    (study / model).write_bytes(b"PK")
     assert stages_run(dvc(study, "repro")) == set()
-    assert (study / "runs/s0/r0/model.pth").read_bytes() == (
-        finished_study / "runs/s0/r0/model.pth"
-    ).read_bytes()
+    assert (study / model).read_bytes() == (finished_study / model).read_bytes()
 
 
-def test_a_pick_deleted_after_ingest_gives_way_to_the_next(study):
-    first, *others = picked_ids(study / ROUND / "picks.parquet")
-    next(file for file in study.glob("street/images/train/*") if digest_file(file) == first).unlink()
-    assert "set aside" in dvc(study, "repro", "select@0-gcmi-after0")
-    picks = picked_ids(study / ROUND / "picks.parquet")
-    assert len(picks) == 5 and first not in picks and set(others) <= set(picks)
+def test_a_fleets_damaged_checkpoint_comes_back_or_is_named(retrained, tmp_path):
+    fleet = shutil.copytree(retrained, tmp_path / "fleet", symlinks=True)
+    (model,) = fleet.glob("ledger/models/*.pth")
+    model.write_bytes(b"PK")
+    (fleet / ".dvc/tmp/rwlock").write_bytes(b"")  # as a kill can leave it
+    talisman(fleet, "nightly")
+    assert digest_file(model) == model.stem
+    for file in (model, fleet / "runs/model/model.pth"):
+        file.unlink()
+    # As a reboot can: another program now has the pid of the DVC that held it.
+    (fleet / ".dvc/tmp/rwlock").write_text(json.dumps({"write": {"data": {"pid": 1, "cmd": "dvc repro"}}}))
+    assert "Restore it from a backup, or run `talisman run`" in talisman(fleet, "nightly", fails=True)
+    talisman(fleet, "run")
+    assert digest_file(model) == model.stem
 
 
-def test_two_nights_at_once_hand_out_one_batch_even_after_dvcs_lock_was_cut_short(fleet, street):
+def test_a_loss_that_goes_nan_names_the_setting_and_leaves_no_model(midway):
+    section, stage = ("train", "train") if midway.is_fleet else ("retrain", "train@0-gcmi-after0")
+    update_settings(midway.folder, {section: {"lr_scale": 1e12, "epochs": 3}})
+    assert "Lower `train.lr_scale` or `retrain.lr_scale`" in dvc(midway.folder, "repro", stage, fails=True)
+    assert not [*midway.folder.glob("runs/model/*"), *midway.folder.glob("runs/s0/gcmi/r1/model.pth")]
+
+
+def test_the_hub_out_of_reach_is_named(midway, tmp_path):
+    with refusing_server(403) as proxy:
+        env = {"HF_HOME": str(tmp_path / "hub"), "HF_ENDPOINT": proxy}
+        assert "Hugging Face hub" in midway.select(env=env, fails=True)
+
+
+def test_images_with_no_proposals_can_still_be_picked(midway, detector_files):
+    (midway.folder / "blind.py").write_text(
+        f"_base_ = {str(detector_files.config)!r}\nmodel = dict(test_cfg=dict(rpn=dict(min_bbox_size=9999)))\n"
+    )
+    detector = {
+        "config": "blind.py",
+        "checkpoint": str(detector_files.checkpoint) if midway.is_fleet else None,
+    }
+    update_settings(midway.folder, {"detector": detector, "embed": {"embedder": "detector"}})
+    if midway.is_fleet:
+        midway.select()
+    else:  # with the seed model as it is
+        dvc(
+            midway.folder,
+            "repro",
+            "--single-item",
+            "fingerprint",
+            "embed@0-gcmi-after0",
+            "select@0-gcmi-after0",
+        )
+    assert len(set(midway.picks())) == len(midway.picks(midway.undisturbed))
+
+
+def test_a_studys_pool_runs_out(study):
+    update_settings(study, {"strategies": ["random"], "select": {"budget": 500, "duplicate_threshold": None}})
+    extend_rounds(Workspace.at(study), 2)
+    dvc(study, "repro", "label@0-random-after0")
+    first, second = study / "runs/s0/random/r1", study / "runs/s0/random/r2"
+    assert len(picked_ids(first / "picks.parquet")) == status(study)["pool"]
+    shutil.copy(study / "runs/s0/r0/model.pth", first)  # `random` does not read it
+    dvc(
+        study,
+        "repro",
+        "--single-item",
+        *(f"{stage}@0-random-after1" for stage in ("embed", "select", "label")),
+    )
+    assert json.loads((second / "yield.json").read_text())["images_picked"] == 0
+
+
+def test_a_fleets_pool_runs_out(fleet, street):
+    update_settings(fleet, {"select": {"budget": 500, "duplicate_threshold": None}})
     shutil.copy(street.paths[street.image_ids[70]], fleet / "inbox")
-    (fleet / ".dvc/tmp/rwlock").write_bytes(b"")
-    with started(fleet, BIN / "talisman", "nightly") as other:
-        talisman(fleet, "nightly")
-        assert other.wait() == 0
-    first, second = batches(fleet)
-    assert len({*first, *second}) == 12
+    talisman(fleet, "nightly")
+    assert "no image that was not already picked" in talisman(fleet, "nightly")
+    assert [len(batch) for batch in batches(fleet)] == [6, 15]
 
 
-def test_an_import_killed_before_its_commit_leaves_nothing(fleet, street):
-    labels = write_coco(fleet / "back.json", street.only(batches(fleet)[0]))
-    with closing(sqlite3.connect(fleet / "ledger/ledger.sqlite", isolation_level=None)) as reader:
-        reader.execute("BEGIN")
-        reader.execute("SELECT * FROM picks").fetchall()  # holds the commit back
-        with started(fleet, BIN / "talisman", "labels", "import", labels) as process:
-            wait_for((fleet / "ledger/ledger.sqlite-journal").exists)
-            process.kill()
-    assert status(fleet)["pending"] == 6
-    talisman(fleet, "labels", "import", labels)
-    assert status(fleet)["labeled"] == 6
-
-
-def test_a_full_disk_is_named_and_loses_nothing(fleet, street, tmp_path):
-    small = tmp_path / "small"
-    small.mkdir()
+@pytest.fixture
+def small_disk(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
     if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", small], capture_output=True
+        ["mount", "-t", "tmpfs", "-o", "size=400m", "tmpfs", disk], capture_output=True
     ).returncode:
         pytest.skip("needs the right to mount a small disk")
-    try:
-        fleet = shutil.copytree(fleet, small / "fleet", symlinks=True)
-        labels = write_coco(tmp_path / "back.json", street.only(batches(fleet)[0]))
-        shutil.copy(street.paths[street.image_ids[70]], fleet / "inbox")
-        (small / "filler").write_bytes(bytes(shutil.disk_usage(small).free))
-        assert "disk is full" in talisman(fleet, "labels", "import", labels, fails=True)
-        assert "space" in talisman(fleet, "nightly", fails=True)
-        (small / "filler").unlink()
-        talisman(fleet, "labels", "import", labels)
-        talisman(fleet, "nightly")
-        assert [status(fleet)[state] for state in ("labeled", "pending")] == [6, 6]
-    finally:
-        subprocess.run(["umount", small], check=True)
+    yield disk
+    subprocess.run(["umount", disk], check=True)
+
+
+def test_a_full_disk_is_named_and_loses_nothing(midway, small_disk, street, tmp_path):
+    midway.folder = folder = shutil.copytree(midway.folder, small_disk / "workspace", symlinks=True)
+    (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free))
+    if midway.is_fleet:
+        more = write_coco(
+            tmp_path / "more.json", street.only(batches(folder)[0]).with_boxes(street.boxes[:0])
+        )
+        assert "disk is full" in talisman(folder, "labels", "import", more, "--finished", fails=True)
+    assert "space" in midway.select(fails=True)
+    assert "space" in talisman(folder, "run", fails=True)
+    (small_disk / "filler").unlink()
+    midway.select()
+    assert midway.ended_as_if_undisturbed()

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from PIL import Image
 
 from talisman.datasets.inbox import scan_inbox
 from talisman.datasets.targets import Target
+from talisman.embedding.store import Store
 from talisman.workspace.create import update_settings
 from tests.support import batches, dvc, status, talisman, write_coco
 
@@ -33,6 +35,18 @@ def test_a_batch_lost_between_ledger_and_folder_is_published_again_unchanged(fle
     shutil.rmtree(folder)
     talisman(fleet, "nightly")
     assert [file.read_bytes() for file in fleet.glob("batches/*/picks.parquet")] == [before]
+
+
+def test_vectors_go_once_nothing_has_needed_them_for_a_month(fleet):
+    needed = set(fleet.glob(".talisman/store/*/*.parquet"))
+    store = Store(str(next(iter(needed)).parent))
+    store.write(["left long ago"], {"vectors": np.zeros((1, 2))})
+    for shard in fleet.glob(".talisman/store/*/*.parquet"):
+        os.utime(shard, (0, 0))
+    store.write(["left today"], {"vectors": np.zeros((1, 2))})
+    dvc(fleet, "repro", "--single-item", "--force", "fingerprint", "snapshot", "embed")
+    assert [each for each in store.index().image_ids.to_pylist() if "left" in each] == ["left today"]
+    assert all(shard.exists() for shard in needed)
 
 
 def test_clips_and_a_sidecar(street, tmp_path):

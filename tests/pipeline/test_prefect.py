@@ -10,15 +10,18 @@ import zipfile
 import httpx
 import pytest
 
+from talisman.flows.server import answers
 from talisman.workspace.create import update_settings
 from talisman.workspace.layout import Workspace
 from tests.support import (
     BIN,
     ROOT,
     all_ended,
+    batches,
     dvc,
     free_port,
     make_study,
+    refusing_server,
     run,
     serving,
     stage_process,
@@ -28,37 +31,60 @@ from tests.support import (
 )
 
 
-def test_the_served_deployment_adds_and_finishes_a_round_and_can_be_cancelled(study, tmp_path):
-    with serving(study, tmp_path) as (server, env):
+def prefect(folder, env, *arguments):
+    return run(folder, BIN / "prefect", *arguments, env=env)
 
-        def api(path):
-            return httpx.post(f"{env['PREFECT_API_URL']}/{path}/filter", json={}).json()
 
-        output = run(
-            study,
-            BIN / "prefect",
-            "deployment",
-            "run",
-            "talisman/round",
-            "--watch",
-            "--watch-interval",
-            1,
-            env=env,
-        )
-        assert "finished successfully" in output
+def listed(env, kind):
+    return httpx.post(f"{env['PREFECT_API_URL']}/{kind}/filter", json={}).json()
+
+
+def run_across_a_server_restart(folder, serve, env, deployment):
+    prefect(folder, env, "deployment", "run", deployment)
+    wait_for(lambda: stage_process(serve, "select"))
+    (server,) = (child for child in serve.children() if "talisman.flows.server" in child.cmdline())
+    server.kill()
+    all_ended([server])
+    wait_for(lambda: answers(env["PREFECT_API_URL"]), every=0.5)
+    ended = {"COMPLETED", "FAILED", "CRASHED"}
+    assert wait_for(lambda: ended & {each["state_type"] for each in listed(env, "flow_runs")}, 300, 1) == {
+        "COMPLETED"
+    }
+
+
+def cancel_during_training(folder, serve, env):
+    settings = (folder / "params.yaml").read_bytes()
+    update_settings(folder, {"train": {"epochs": 500}})
+    prefect(folder, env, "deployment", "run", "talisman/round")
+    training = wait_for(lambda: stage_process(serve, "train"), every=0.5)
+    (running,) = (each["id"] for each in listed(env, "flow_runs") if each["state_type"] == "RUNNING")
+    prefect(folder, env, "flow-run", "cancel", running)
+    assert all_ended([training])
+    (folder / "params.yaml").write_bytes(settings)
+
+
+def test_a_served_study_adds_a_round_outlives_its_server_and_can_be_cancelled(study, tmp_path):
+    with serving(study, tmp_path) as (serve, env):
+        run_across_a_server_restart(study, serve, env, "talisman/round")
         assert len(Workspace.at(study).study.rounds) == 2
         assert json.loads((study / "runs/s0/gcmi/r2/metrics.json").read_text())["images_picked"] == 5
-        wait_for(lambda: "evaluate@0-gcmi-after1" in {task["name"] for task in api("task_runs")}, every=0.5)
-        assert any("gcmi picked 5" in log["message"] for log in api("logs"))
-        assert "| 0 | gcmi |" in next(each["data"] for each in api("artifacts") if each["key"] == "round-2")
+        wait_for(
+            lambda: "evaluate@0-gcmi-after1" in {task["name"] for task in listed(env, "task_runs")}, every=0.5
+        )
+        assert any("target_ap" in log["message"] for log in listed(env, "logs"))
+        (summary,) = (each["data"] for each in listed(env, "artifacts") if each["key"] == "round-2")
+        assert "| 0 | gcmi |" in summary
         assert stages_run(dvc(study, "repro")) == set()
+        cancel_during_training(study, serve, env)
+    assert stages_run(dvc(study, "repro")) == set()
 
-        update_settings(study, {"train": {"epochs": 500}})
-        run(study, BIN / "prefect", "deployment", "run", "talisman/round", env=env)
-        training = wait_for(lambda: stage_process(server, "train"), every=0.5)
-        (running,) = (each["id"] for each in api("flow_runs") if each["state_type"] == "RUNNING")
-        run(study, BIN / "prefect", "flow-run", "cancel", running, env=env)
-        assert all_ended([training])
+
+def test_a_served_fleet_can_be_cancelled_and_outlives_its_server(labels_back, retrained, tmp_path):
+    fleet = shutil.copytree(labels_back, tmp_path / "fleet", symlinks=True)
+    with serving(fleet, tmp_path) as (serve, env):
+        cancel_during_training(fleet, serve, env)
+        run_across_a_server_restart(fleet, serve, env, "talisman-nightly/nightly")
+    assert batches(fleet) == batches(retrained)
 
 
 @pytest.fixture
@@ -112,5 +138,13 @@ def test_the_wheel_runs_a_round_with_no_server_and_connects_only_to_loopback(
 
 
 def test_a_server_that_does_not_answer_is_named(study):
-    env = {"PREFECT_API_URL": f"http://127.0.0.1:{free_port()}/api"}
-    assert "No Prefect server answers" in talisman(study, "run", env=env, fails=True)
+    with refusing_server(404) as other:
+        for url in (f"http://127.0.0.1:{free_port()}/api", other, "127.0.0.1:x"):
+            assert "No Prefect server answers" in talisman(
+                study, "run", env={"PREFECT_API_URL": url}, fails=True
+            )
+
+
+def test_a_server_that_wants_a_key_is_named(study):
+    with refusing_server(401) as url:
+        assert "any key that it needs" in talisman(study, "run", env={"PREFECT_API_URL": url}, fails=True)

@@ -24,7 +24,7 @@ from talisman.datasets.formats.common import (
 from talisman.datasets.records import Box, Record
 
 EMPTY_TAG, REJECTED_TAG = "empty", "rejected"
-_UNTOUCHED_SOURCES = ("auto", "file")  # CVAT makes it "semi-auto" once a person edits the shape
+_UNTOUCHED_SOURCES = ("auto", "file")  # CVAT changes it once a person moves or resizes the shape
 
 
 def recognises(source: Source) -> bool:
