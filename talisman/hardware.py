@@ -2,9 +2,12 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from talisman.errors import TalismanError
 
@@ -42,10 +45,29 @@ class Hardware:
         """A CPU is fastest while a batch's activations fit its caches; a GPU wants to be filled."""
         return 16_000_000 if self.device == "cuda" else 350_000
 
+    @contextmanager
+    def one_thread_each(self) -> Iterator[int]:
+        """Yields how many threads to run side by side, while each operation keeps to its own.
+
+        Threads that share small operations mostly wait for each other, and far longer on a busy machine.
+        """
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            with threadpool_limits(1, "blas"):
+                yield min(threads, 4 if self.device == "cuda" else 16)
+        finally:
+            torch.set_num_threads(threads)
+
     def upload(self, tensor: torch.Tensor) -> torch.Tensor:
-        if self.device == "cuda":
-            return tensor.pin_memory().to("cuda", non_blocking=True)
-        return tensor
+        """Call it off the main thread: the copy has a stream of its own, and overlaps the model's work."""
+        if self.device != "cuda":
+            return tensor
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            uploaded = tensor.pin_memory().to("cuda", non_blocking=True)
+        stream.synchronize()
+        uploaded.record_stream(torch.cuda.default_stream())
+        return uploaded
 
 
 def reuse_freed_memory() -> None:

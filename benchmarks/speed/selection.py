@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.speed.measure import Bench, Row, Timing, in_turns, isolated, timed
 from talisman import maximize
-from talisman.embedding.store import Store
+from talisman.embedding.store import Arrays, Store
 from talisman.embedding.vectors import SHARD_IMAGES
 
 _SHARDS, _REGIONS, _WIDTH = 24, 100, 1024
@@ -24,19 +24,20 @@ def _query() -> np.ndarray:
 
 
 def _streamed(bench: Bench) -> Timing:
-    from talisman.hardware import Hardware, reuse_freed_memory
+    from talisman.hardware import Hardware
     from talisman.selection.similarity import RegionScorer
 
-    reuse_freed_memory()
-    store, scorer = (
-        Store(str(bench.scratch)),
-        RegionScorer(_query()[:, 0], None, Hardware.choose(bench.device)),
-    )
+    hardware, store = Hardware.choose(bench.device), Store(str(bench.scratch))
+    scorer = RegionScorer(_query()[:, 0], None, hardware)
+
+    def best(arrays: Arrays) -> Arrays:
+        return {"best": scorer.best_cosines(arrays)}
 
     def score() -> float:
         index = store.index()
-        shards = store.scan(index, index.image_ids, ["vectors"])
-        return float(np.concatenate([scorer.best_cosines(arrays) for _, arrays in shards]).mean())
+        with hardware.one_thread_each() as threads:
+            shards = store.scan(index, index.image_ids, ["vectors"], best, threads)
+            return float(np.concatenate([arrays["best"] for _, arrays in shards]).mean())
 
     return timed(score)
 

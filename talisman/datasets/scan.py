@@ -90,8 +90,12 @@ def list_files(folder_or_url: str | Path, suffixes: Collection[str]) -> list[Fil
         found = _list_url(location, suffixes) if is_url(location) else _list_folder(location, suffixes)
     except (FileNotFoundError, NotADirectoryError) as error:
         raise TalismanError(f"There is no folder {location}. Check the path.") from error
-    except OSError as error:
-        raise TalismanError(f"Cannot list {location}: {error}.") from error
+    except TalismanError:
+        raise
+    except Exception as error:  # each storage client has errors of its own
+        raise TalismanError(
+            f"Cannot list {location}: {error}. Check the location, and your access to it."
+        ) from error
     return sorted(found)
 
 

@@ -45,8 +45,11 @@ def write_shards_on_ray(
         ) from error
     try:
         ray.init(address, log_to_driver=False, logging_level="ERROR")
-    except ConnectionError as error:
-        raise TalismanError(f"No Ray cluster answers at {address}. Check `store.ray_address`.") from error
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise TalismanError(
+            f"Cannot join a Ray cluster at {address} ({' '.join(str(error).split())}). Check "
+            "`store.ray_address`, and that the cluster has this machine's versions of Python and Ray."
+        ) from error
     try:
         gpus = int(spec.device != "cpu" and ray.cluster_resources().get("GPU", 0) > 0)
         # By default Ray ends a GPU worker after each task, and the model would be loaded for every shard.

@@ -30,19 +30,6 @@ def pooling_weights(boxes: np.ndarray, rows: int, columns: int) -> np.ndarray:
     return (along(y1, y2, rows)[:, :, None] * along(x1, x2, columns)[:, None]).reshape(-1, rows * columns)
 
 
-def most_distinct(vectors: np.ndarray, count: int) -> list[int]:
-    """Furthest-first by cosine, from the last row.
-
-    Most windows repeat sky, road or wall. A rare object is unlike the rest of its image, so it is kept.
-    """
-    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-6)
-    kept, nearest = [len(unit) - 1], np.full(len(unit), -1, np.float32)
-    while len(kept) < min(count, len(unit)):
-        np.maximum(nearest, unit @ unit[kept[-1]], out=nearest)
-        kept.append(int(nearest.argmin()))
-    return kept
-
-
 def matching_extent(windows: np.ndarray, cosines: np.ndarray) -> np.ndarray:
     """The best window, joined with near ones that match almost as well: one patch is seldom a whole object."""
     sizes = windows[:, 2:] - windows[:, :2]

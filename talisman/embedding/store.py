@@ -23,6 +23,7 @@ from talisman.parquet import check_version, versioned
 from talisman.progress import say
 
 Arrays = dict[str, np.ndarray]  # each with a row per image
+Reduce = Callable[[Arrays], Arrays]
 
 _WITHOUT_FEATURES = ["image_id", "boxes", "probabilities", "count"]
 
@@ -103,17 +104,22 @@ class Store:
         return Index(shards, np.cumsum([0, *map(len, ids)]), pa.chunked_array(ids, pa.string()))
 
     def scan(
-        self, index: Index, image_ids: pa.ChunkedArray, columns: Sequence[str]
+        self,
+        index: Index,
+        image_ids: pa.ChunkedArray,
+        columns: Sequence[str],
+        reduce: Reduce = dict,
+        threads: int = 1,
     ) -> Iterator[tuple[np.ndarray, Arrays]]:
-        """A shard at a time: the places in `image_ids` of the images that it has, and their arrays."""
+        """A shard at a time: the places in `image_ids` of the images that it has, and `reduce` of their arrays."""
 
         def load(located: tuple[str, np.ndarray, np.ndarray]) -> tuple[np.ndarray, Arrays]:
             name, places, rows = located
             table = self._read(name, list(columns))
             kept = slice(None) if np.array_equal(rows, np.arange(table.num_rows)) else rows
-            return places, {column: _array(table, column)[kept] for column in columns}
+            return places, reduce({column: _array(table, column)[kept] for column in columns})
 
-        return self._ahead(load, index.locate(image_ids))
+        return self._ahead(load, index.locate(image_ids), threads)
 
     def lookup(self, keys: Sequence[str], column: str) -> dict[str, np.ndarray]:
         """The values of those keys that a small store has. What a damaged shard held is simply absent."""
@@ -125,9 +131,9 @@ class Store:
             return self.lookup(keys, column)
         return found
 
-    def _ahead(self, read: Callable[[Any], Any], shards: Iterable[Any]) -> Iterator[Any]:
-        """`map`, reading ahead: one shard of a disk, or enough to hide a network's latency."""
-        depth = 16 if is_url(self.location) else 1
+    def _ahead(self, read: Callable[[Any], Any], shards: Iterable[Any], threads: int = 1) -> Iterator[Any]:
+        """`map`, on `threads` threads, or on enough to hide a network's latency."""
+        depth = 16 if is_url(self.location) else threads
         with ThreadPoolExecutor(depth) as readers:
             reading: deque[Future[Any]] = deque()
             for shard in shards:

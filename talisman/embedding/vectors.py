@@ -1,6 +1,6 @@
 """An embedder's vectors for any images: read from the store, and computed where it lacks them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from talisman.datasets.tables import Dataset, distinct, paths_of, rows_by_image, xyxy_of
 from talisman.embedding.spec import Embedder, EmbedderSpec
-from talisman.embedding.store import Arrays, DamagedShardError, Index, Store
+from talisman.embedding.store import Arrays, DamagedShardError, Index, Reduce, Store
 from talisman.errors import TalismanError
 from talisman.files import digest_values
 from talisman.progress import say, track
@@ -69,32 +69,28 @@ class Vectors:
         return missing.num_rows
 
     def gather(
-        self, images: pa.Table, columns: Sequence[str], reduce: Callable[[Arrays], Arrays] = dict
+        self, images: pa.Table, columns: Sequence[str], reduce: Reduce = dict, threads: int = 1
     ) -> Arrays:
         """`reduce` of each shard, assembled in the order of `images`. Only the results are held in memory."""
         gathered: Arrays = {}
-        shards = self._scan(images, columns)
-        for rows, arrays in track(shards, "Scoring", images.num_rows, size=lambda shard: len(shard[0])):
-            for name, values in reduce(arrays).items():
-                if name not in gathered:
-                    gathered[name] = np.empty((images.num_rows, *values.shape[1:]), values.dtype)
-                gathered[name][rows] = values
-        return gathered
-
-    def _scan(self, images: pa.Table, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, Arrays]]:
-        """Each row of `images` once, a shard at a time, in no particular order."""
         is_done = np.zeros(images.num_rows, bool)
         for _attempt in range(images.num_rows + 1):
             self.ensure(images)
             waiting = np.flatnonzero(~is_done)
+            shards = self.store.scan(self.index, images["image_id"].take(waiting), columns, reduce, threads)
             try:
-                for places, arrays in self.store.scan(self.index, images["image_id"].take(waiting), columns):
-                    yield waiting[places], arrays
+                for places, arrays in track(
+                    shards, "Scoring", len(waiting), size=lambda shard: len(shard[0])
+                ):
+                    for name, values in arrays.items():
+                        if name not in gathered:
+                            gathered[name] = np.empty((images.num_rows, *values.shape[1:]), values.dtype)
+                        gathered[name][waiting[places]] = values
                     is_done[waiting[places]] = True
             except DamagedShardError:
                 del self.index
             if is_done.all():
-                return
+                return gathered
         raise TalismanError(f"{self.store.location} damages whatever is written to it. Check its disk.")
 
     def of_boxes(self, dataset: Dataset) -> np.ndarray:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from talisman.datasets.tables import Dataset
 from talisman.datasets.targets import Target
-from talisman.embedding.store import Arrays
+from talisman.embedding.store import Arrays, Reduce
 from talisman.embedding.vectors import Vectors
 from talisman.hardware import Hardware
 from talisman.mining.knowledge import FROZEN_COLUMNS, Knowledge
@@ -35,6 +35,14 @@ def match_pool(problem: Problem, vectors: Vectors) -> Matches:
     return match(problem, vectors, Hardware.choose(vectors.spec.device, vectors.spec.precision))
 
 
+def _score_pool(
+    problem: Problem, vectors: Vectors, hardware: Hardware, columns: list[str], score: Reduce
+) -> Arrays:
+    vectors.ensure(problem.pool)
+    with hardware.one_thread_each() as threads:
+        return vectors.gather(problem.pool, columns, score, threads)
+
+
 def _examples(query: Dataset, target: Target) -> list[dict[str, Any]]:
     paths = query.paths
     return [
@@ -49,9 +57,9 @@ def _match_as_in_paper(problem: Problem, vectors: Vectors, hardware: Hardware) -
     examples.sort(key=lambda example: example["image_id"])
     directions = unit(vectors.of_boxes(problem.query.with_boxes(pa.Table.from_pylist(examples))))
     scorer = RegionScorer(directions, None, hardware)
-    cosines = vectors.gather(problem.pool, ["vectors"], lambda arrays: {"best": scorer.best_cosines(arrays)})[
-        "best"
-    ]
+    cosines = _score_pool(
+        problem, vectors, hardware, ["vectors"], lambda arrays: {"best": scorer.best_cosines(arrays)}
+    )["best"]
     first_columns = np.unique([example["image_id"] for example in examples], return_index=True)[1]
     similarity = np.maximum.reduceat(cosines, first_columns, axis=1)
     return Matches(
@@ -80,14 +88,14 @@ def _match_with_what_is_known(problem: Problem, vectors: Vectors, hardware: Hard
     contexts = [knowledge.context(target) for target in problem.targets]
     scene_directions = np.stack([context.direction for context in contexts], axis=1).astype(np.float32)
     scorer = RegionScorer(np.vstack([*steered, *own]), knowledge.regions, hardware)
-    reach = np.full(len(examples), -1, np.float32)
+    reaches = []
 
     def score(arrays: Arrays) -> Arrays:
         cosines, alone = np.hsplit(scorer.best_cosines(arrays), 2)
-        np.maximum(reach, alone.max(axis=0), out=reach)
+        reaches.append(alone.max(axis=0))
         return {"cosines": cosines, "scenes": knowledge.scenes(arrays["scene"]) @ scene_directions}
 
-    scored = vectors.gather(problem.pool, [*FROZEN_COLUMNS, "scene"], score)
+    scored = _score_pool(problem, vectors, hardware, [*FROZEN_COLUMNS, "scene"], score)
     similarities, resemblance = [], []
     for turn, context, projected in zip(turns, contexts, scored["scenes"].T, strict=True):
         cosines = scored["cosines"][:, turn]
@@ -95,5 +103,12 @@ def _match_with_what_is_known(problem: Problem, vectors: Vectors, hardware: Hard
         cosines += (cosines.mean(axis=1).std() * context.bonus(projected))[:, None].astype(np.float32)
         similarities.append(cosines)
     return Matches(
-        examples, np.vstack(steered), turns, similarities, resemblance, reach, scorer, FROZEN_COLUMNS
+        examples,
+        np.vstack(steered),
+        turns,
+        similarities,
+        resemblance,
+        np.max(reaches, axis=0),
+        scorer,
+        FROZEN_COLUMNS,
     )

@@ -8,11 +8,14 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from talisman.hardware import Hardware
+from talisman.hardware import Hardware, reuse_freed_memory
 
 _OWN_WEIGHT = 0.25  # of an example itself, beside the mean of its target's examples
 _NEGATIVE_WEIGHT = 0.4
 _CHUNK_VALUES = 500_000  # a chunk of regions in fp32 stays in the CPU's cache
+
+# The store's buffers are read-only, and stay unwritten.
+warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -54,6 +57,7 @@ class RegionScorer:
     """Cosines of stored regions with fixed directions, a chunk of images at a time."""
 
     def __init__(self, directions: np.ndarray, whitening: Whitening | None, hardware: Hardware) -> None:
+        reuse_freed_memory()
         self._hardware = hardware
         self._directions = torch.tensor(unit(directions), dtype=torch.float32, device=hardware.device)
         self._whitening = None
@@ -81,10 +85,7 @@ class RegionScorer:
 
     def _chunks(self, arrays: dict[str, np.ndarray]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         device = self._hardware.device
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # the store's buffers are read-only, and stay unwritten
-            stored = torch.from_numpy(arrays["vectors"]).to(device)
+        stored = torch.from_numpy(arrays["vectors"]).to(device)
         step = len(stored) if device == "cuda" else max(1, _CHUNK_VALUES // stored[0].numel())
         for start in range(0, len(stored), step):
             chunk = stored[start : start + step]

@@ -5,15 +5,16 @@ import torch
 from PIL import Image
 
 from talisman.embedding.backbone import Backbone
+from talisman.embedding.frozen import most_distinct
 from talisman.embedding.regions import (
     grid_windows,
     matching_extent,
-    most_distinct,
     pooling_weights,
     share_among_classes,
 )
 from talisman.embedding.spec import DINOV2, EmbedderSpec
 from talisman.errors import TalismanError
+from talisman.selection.similarity import unit
 
 
 def test_the_fast_model_agrees_with_plain_timm(hardware, street):
@@ -65,9 +66,22 @@ def test_windows_lie_in_the_image_and_cover_it(grid):
     assert pooling_weights(windows[:-1], *grid).sum(axis=0).min() > 0
 
 
-def test_the_odd_window_out_is_kept():
-    vectors = np.array([[1, 0.01], [1, 0.02], [0, 1], [1, 0]], np.float32)
-    assert most_distinct(vectors, 2) == [3, 2]
+def test_the_odd_window_out_is_kept(hardware):
+    windows = torch.tensor([[1, 0.01], [1, 0.02], [0, 1], [1, 0]], device=hardware.device)
+    assert most_distinct(torch.stack([windows, windows.flip(0)]), 2).tolist() == [[3, 2], [3, 1]]
+
+
+def test_embedding_on_any_hardware_agrees_with_the_cpu_in_fp32(hardware, street):
+    paths, box = list(street.paths.values())[:5], np.array([[10, 20, 90, 100]])
+    specs = (
+        EmbedderSpec(device=hardware.device, precision="auto" if hardware.is_half else "fp32"),
+        EmbedderSpec(device="cpu", precision="fp32"),
+    )
+    ours, reference = (
+        np.vstack([*(row["scene"] for row in each.embed(paths)), *each.describe(paths, [box] * 5)])
+        for each in (spec.build() for spec in specs)
+    )
+    assert (unit(ours) * unit(reference)).sum(axis=1).min() > 0.99
 
 
 def test_a_matching_box_takes_in_its_good_neighbours_only():

@@ -102,10 +102,8 @@ def test_cvat_prelabels_that_a_person_renamed_or_thinned_out_are_labels(fleet):
         f'<box label="car" source="file" xtl="{x}" ytl="5" xbr="{x + 20}" ybr="20"/>' for x in (10, 50, 90)
     )
     shapes = [first + second.replace("car", "truck"), first, first + second, first + second + added]
-    write(
-        fleet / "back.xml",
-        cvat({f"{image_id}.jpg": each for image_id, each in zip(ids, shapes, strict=False)}),
-    )
+    xml = cvat({f"{image_id}.jpg": each for image_id, each in zip(ids, shapes, strict=False)})
+    write(fleet / "back.xml", xml.replace('width="100" height="50"', 'width="256" height="160"'))
     assert "--finished" in talisman(fleet, "labels", "import", "back.xml")
     labels = labels_of(fleet)
     assert [sorted(labels.only([image_id]).boxes["label"].to_pylist()) for image_id in ids[:4]] == [

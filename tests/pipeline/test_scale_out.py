@@ -153,6 +153,13 @@ def test_a_colleagues_clone_continues_a_study_without_retraining(s3, study, stre
     assert stages_run(output) == {"embed@0-gcmi-after1", "select@0-gcmi-after1"}
 
 
+def test_s3_that_is_down_is_named(tmp_path):
+    env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}", "AWS_MAX_ATTEMPTS": "1"}
+    env |= {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"}
+    output = talisman(tmp_path, "embed", "s3://bucket/inbox", "--out", "out", env=env, fails=True)
+    assert "Cannot list s3://bucket/inbox: Could not connect" in output
+
+
 def test_nightly_runs_from_a_work_pool(fleet, street, tmp_path, monkeypatch):
     prefect_file = fleet / "prefect.yaml"
     prefect_file.write_text(prefect_file.read_text().rpartition("directory:")[0] + f"directory: {fleet}\n")
