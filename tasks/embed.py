@@ -27,7 +27,7 @@ def run(workspace: Workspace, step: Step) -> None:
             _evict_spent_detectors(workspace, vectors.spec.fingerprint)
         if vectors.ensure(problem.pool) and strategy_named(strategy).reads == "similarity":
             _embed_what_is_known(problem, vectors)
-        if is_own_store and workspace.is_fleet:
+        if is_own_store and workspace.is_fleet and problem.pool.num_rows:
             _evict_unused_shards(vectors, problem)
     ids = problem.pool.select(["image_id"]).combine_chunks().to_batches(10_000)
     manifest = {

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -72,6 +71,4 @@ def _table(title: str, counts: "list[Count]") -> list[str]:
 
 def _printable(line: str) -> str:
     """Names come from files, and must not steer the terminal."""
-    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
-    encoding = sys.stdout.encoding or "utf-8"
-    return text.encode(encoding, "backslashreplace").decode(encoding)
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import io
 import sys
 
 import typer
@@ -37,6 +38,8 @@ app.command(hidden=True)(pipeline.stage)
 def main() -> None:
     # Importing torch makes a million objects, none of them garbage. Collecting less often saves walking them.
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except TalismanError as error:

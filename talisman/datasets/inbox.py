@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from talisman.datasets.images import IMAGE_SUFFIXES, UnreadableImageError
 from talisman.datasets.scan import FileStat, Skipped, list_files, scan_images, stat_file, suffix_of
 from talisman.datasets.sidecar import read_sidecar
-from talisman.datasets.tables import IMAGES
+from talisman.datasets.tables import IMAGES, among, attribute_names
 from talisman.datasets.video import VIDEO_SUFFIXES, extract_frames
 from talisman.errors import unknown
 from talisman.files import digest_values, read_json, write_json
@@ -41,7 +42,7 @@ def scan_inbox(
     clips = [file for file in files if suffix_of(file.path) in VIDEO_SUFFIXES]
     clip_of, unreadable = _frames(clips, cache / "frames", frame_seconds)
     stills = [file for file in files if suffix_of(file.path) in IMAGE_SUFFIXES]
-    scan = scan_images([*stills, *map(stat_file, clip_of)], cache / "inbox.parquet")
+    scan = scan_images([*stills, *map(stat_file, clip_of)], cache / "inbox.parquet", forget_others=True)
     images = scan.images
     if sidecar or clip_of:
         described = read_sidecar(sidecar, [file.path for file in files], location) if sidecar else {}
@@ -53,17 +54,22 @@ def scan_inbox(
         videos = pa.array([each.get("clip") or each.get("video") for each in attributes], pa.string())
         images = images.drop_columns(["video", "attributes"]).append_column("video", videos)
         images = images.append_column("attributes", pa.array(attributes, IMAGES.field("attributes").type))
-    else:
-        attributes = []
-    for name in only or {}:
-        names = {key for each in attributes for key in each}
-        if images.num_rows and name not in names:
+    return Inbox(_matching(images, only or {}), scan.skipped + unreadable)
+
+
+def _matching(images: pa.Table, only: Mapping[str, Sequence[str]]) -> pa.Table:
+    names, kept = attribute_names(images), images
+    for name, wanted in only.items() if images.num_rows else ():
+        if name not in names:
             raise unknown("attribute in `inbox.only`", name, names)
-    if only and attributes:
-        images = images.filter(
-            [all(each.get(name) in values for name, values in only.items()) for each in attributes]
-        )
-    return Inbox(images, scan.skipped + unreadable)
+        values = pc.map_lookup(kept["attributes"], name, "first")
+        kept = kept.filter(among(values, wanted))
+        seen = pc.unique(values).drop_null().to_pylist()
+        if absent := set(wanted).difference(seen):
+            say(
+                f"`inbox.only`: no image has {name} {' or '.join(sorted(absent))}, but some have {', '.join(seen[:10])}"
+            )
+    return kept
 
 
 def _frames(

@@ -142,12 +142,12 @@ def _list_url(url: str, suffixes: Collection[str]) -> list[FileStat]:
     return found
 
 
-def scan_images(files: Sequence[FileStat], cache: Path | None = None) -> Scan:
+def scan_images(files: Sequence[FileStat], cache: Path | None = None, forget_others: bool = False) -> Scan:
     """Hash and size the images, and set aside those that cannot be read."""
     ids: dict[str, str] = {}
     distinct: dict[str, Examined] = {}
     skipped = []
-    for file in examine_files(files, cache):
+    for file in examine_files(files, cache, forget_others):
         if file.problem or not file.digest:
             skipped.append(Skipped(file.path, str(file.problem)))
         else:
@@ -166,10 +166,17 @@ def scan_images(files: Sequence[FileStat], cache: Path | None = None) -> Scan:
     return Scan(pa.table(columns, IMAGES), ids, skipped)
 
 
-def examine_files(files: Sequence[FileStat], cache: Path | None) -> list[Examined]:
-    """What each file holds, sorted by path. Only those that `cache` does not know are opened."""
+def examine_files(
+    files: Sequence[FileStat], cache: Path | None, forget_others: bool = False
+) -> list[Examined]:
+    """What each file holds, sorted by path. Only those that `cache` does not know are opened.
+
+    Several datasets may share a cache. An inbox has its own, and `forget_others` once they have left.
+    """
     files = sorted(files)
     known = _read_cache(cache)
+    if forget_others:
+        known = {file.path: known[file.path] for file in files if file.path in known}
     new = [file for file in files if known.get(file.path, ())[:3] != file]
     batches = (new[start : start + 256] for start in range(0, len(new), 256))
     # Each save rewrites the whole cache, so a large one is saved less often.

@@ -129,7 +129,7 @@ def _file_column(header: list[str]) -> str | None:
 
 def _read_csv(path: Path) -> tuple[list[str], list[Row]]:
     """The header is the first row that has a file column and another; that settles the separator too."""
-    lines = io.StringIO(path.read_text(encoding="utf-8-sig")).readlines()
+    lines = io.StringIO(path.read_text(encoding="utf-8-sig").replace("\0", "")).readlines()
     for start, line in enumerate(lines[:_MOST_TITLE_ROWS]):
         for separator in ",;\t|":
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])

@@ -54,6 +54,10 @@ def distinct(*tables: pa.Table) -> pa.Table:
     return images.take(pc.unique(first_rows))
 
 
+def attribute_names(images: pa.Table) -> set[str]:
+    return {name for chunk in images["attributes"].chunks for name in chunk.keys.unique().tolist()}
+
+
 def paths_of(images: pa.Table) -> dict[str, str]:
     return dict(zip(images["image_id"].to_pylist(), images["path"].to_pylist(), strict=True))
 

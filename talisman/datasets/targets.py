@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from talisman.datasets.tables import Dataset, rows_of
+from talisman.datasets.tables import Dataset, attribute_names, rows_of
 from talisman.errors import TalismanError, unknown
 
 
@@ -30,9 +30,7 @@ class Target:
         """Refuse a class, attribute or value that the dataset does not have."""
         if self.label not in dataset.classes:
             raise unknown("target class", self.label, dataset.classes)
-        names = {
-            name for chunk in dataset.images["attributes"].chunks for name in chunk.keys.unique().tolist()
-        }
+        names = attribute_names(dataset.images)
         for name, value in self.conditions:
             if name not in names:
                 raise unknown("target attribute", name, names)

@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from talisman.datasets.images import UnreadableImageError, load_image
-from talisman.datasets.tables import XYXY, paths_of
+from talisman.datasets.tables import XYXY, attribute_names, paths_of
 from talisman.embedding.store import Store
 from talisman.embedding.vectors import Vectors
+from talisman.errors import unknown
 from talisman.mining.evidence import StoredEvidence
 from talisman.mining.problem import Problem
 from talisman.progress import say, track
@@ -62,6 +63,9 @@ def pick(problem: Problem, vectors: Vectors | None, options: Options, cache: Pat
     strategy = strategy_named(options.strategy)
     if not problem.pool.num_rows:
         return Picked(PICKS.empty_table(), [])
+    can_cap = {"video", *attribute_names(problem.pool)}
+    for name in set(options.caps) - can_cap:
+        raise unknown("attribute in `select.caps`", name, can_cap)
     evidence = StoredEvidence(problem, vectors, options.budget, options.eta, options.seed)
     objectives = strategy.objectives(evidence)
     scores = [objective.gains.copy() for objective in objectives]

@@ -56,6 +56,14 @@ def test_every_format_as_a_file_a_folder_and_a_zip(tmp_path, files):
         assert boxes_of(read_dataset(path).dataset) == [("car", 10, 5, 30, 20)]
 
 
+@pytest.mark.parametrize("files", SAMPLES.values(), ids=SAMPLES)
+def test_old_line_ends_and_no_break_spaces(tmp_path, files):
+    write_image(tmp_path / "a.jpg")
+    for name, text in files.items():
+        write(tmp_path / name, text.replace("\n", "\r").replace("car", "police\N{NO-BREAK SPACE}car"))
+    assert read_dataset(tmp_path).dataset.classes == ["police car"]
+
+
 def test_images_inside_a_zip_must_be_unzipped(tmp_path):
     archive = write_zip(tmp_path / "export.zip", {**SAMPLES["cvat"], "images/a.jpg": "pixels"})
     assert read_labels(archive).images[0].status == "labeled"

@@ -8,6 +8,7 @@ from talisman.datasets.images import IMAGE_SUFFIXES
 from talisman.datasets.scan import list_files, scan_images
 from talisman.errors import TalismanError
 from talisman.files import digest, open_filesystem
+from talisman.parquet import read_table
 from tests.datasets.support import write, write_image
 
 FILES = [
@@ -105,3 +106,11 @@ def test_the_cache_spares_known_files_and_is_rebuilt_when_damaged(tmp_path, monk
     assert (scan_folder(tmp_path, cache), len(opened)) == (first, 4)
     write_image(image, (20, 20))
     assert (scan_folder(tmp_path, cache).images["width"].to_pylist(), len(opened)) == ([20], 5)
+
+
+@pytest.mark.parametrize(("forget_others", "remembered"), [(False, 2), (True, 1)])
+def test_files_that_have_left_can_be_forgotten(tmp_path, forget_others, remembered):
+    cache = tmp_path / "cache.parquet"
+    for name in ("a.jpg", "b.jpg"):
+        scan_images([scan.stat_file(str(write_image(tmp_path / name)))], cache, forget_others)
+    assert read_table(cache).num_rows == remembered

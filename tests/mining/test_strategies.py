@@ -11,6 +11,7 @@ from talisman.datasets.tables import paths_of, rows_by_image, xyxy_of
 from talisman.datasets.targets import Target
 from talisman.embedding.spec import EmbedderSpec
 from talisman.embedding.vectors import Vectors
+from talisman.errors import TalismanError
 from talisman.mining.matches import match_pool
 from talisman.mining.picks import Options, pick
 from talisman.mining.problem import Problem
@@ -113,6 +114,8 @@ def test_picks_per_video_can_be_capped(problem, vectors, cache):
     videos = pa.array([f"clip{row % 3}" for row in range(problem.pool.num_rows)])
     filmed = replace(problem, pool=problem.pool.set_column(5, "video", videos))
     assert len(ids(filmed, vectors["dinov2"], cache, strategy="gcmi", budget=20, caps={"video": 2})) == 6
+    with pytest.raises(TalismanError, match="Did you mean 'video'"):
+        ids(filmed, None, cache, strategy="random", budget=20, caps={"videos": 2})
 
 
 @pytest.mark.parametrize("where", ["pending", "rejected"])

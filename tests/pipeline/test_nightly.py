@@ -49,7 +49,7 @@ def test_vectors_go_once_nothing_has_needed_them_for_a_month(fleet):
     assert all(shard.exists() for shard in needed)
 
 
-def test_clips_and_a_sidecar(street, tmp_path):
+def test_clips_and_a_sidecar(street, tmp_path, capsys):
     inbox, frames = tmp_path / "inbox", list(street.paths.values())
     inbox.mkdir()
     with av.open(inbox / "drive.mp4", "w") as clip:
@@ -64,6 +64,8 @@ def test_clips_and_a_sidecar(street, tmp_path):
         str(inbox), tmp_path / "cache", 1.0, tmp_path / "side.csv", {"camera": ["front"]}
     ).images
     assert sorted(images["video"].to_pylist(), key=str) == [*[str(inbox / "drive.mp4")] * 3, None]
+    scan_inbox(str(inbox), tmp_path / "cache", 1.0, tmp_path / "side.csv", {"camera": ["Rear"]})
+    assert "no image has camera Rear, but some have front, rear" in capsys.readouterr().err
 
 
 def test_examples_come_from_the_labelled_data_or_from_the_models_misses(

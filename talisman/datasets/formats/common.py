@@ -77,7 +77,7 @@ def split_named(name: str) -> str | None:
 
 def class_name(text: str | None) -> str:
     """Systems differ in how they encode accents, and people leave spaces."""
-    return unicodedata.normalize("NFC", (text or "").strip())
+    return unicodedata.normalize("NFC", " ".join((text or "").split()))
 
 
 ClassName = Annotated[str, AfterValidator(class_name)]

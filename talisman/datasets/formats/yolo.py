@@ -23,7 +23,7 @@ from talisman.datasets.tree import Tree
 from talisman.errors import TalismanError
 
 _ROW = re.compile(r"\d+(\.0*)?(\s+[-+.,\deE]+){4,}")
-_NAMES_KEY = re.compile(rb"(^|[{,]|\xef\xbb\xbf)[ \t]*[\"']?names[\"']?\s*[:=]", re.MULTILINE)
+_NAMES_KEY = re.compile(rb"(^|[{,\r]|\xef\xbb\xbf)[ \t]*[\"']?names[\"']?\s*[:=]", re.MULTILINE)
 _LARGEST_FRACTION = 2  # a box may cross the edge, but a value beyond this is in pixels
 
 
@@ -170,8 +170,9 @@ def _listed_files(source: Source, folder: str, settings: _Settings) -> dict[str,
                 else:
                     files = [*tree.walk(place), *tree.walk(_swap(place, "images", "labels"))]
                 splits.update(dict.fromkeys(files, split))
-    if splits:  # otherwise the whole folder is read
-        source.counts.update(lost)
+    source.counts.update(
+        lost if splits else ["split paths that lead nowhere, so the whole folder was read"] * len(lost)
+    )
     return splits
 
 
