@@ -44,7 +44,7 @@ def report() -> None:
 
 
 def doctor() -> None:
-    """Check data, classes, ops, device and disk, before hours are spent."""
+    """Check data, classes, ops, device and disk before a long run."""
     from talisman.workspace.checkup import checkup
     from talisman.workspace.layout import Workspace
 

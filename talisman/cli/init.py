@@ -33,7 +33,7 @@ def init(
     budget: Annotated[int | None, Option(min=1, help="Images per selection.")] = None,
     embedder: Annotated[str | None, Option(help="dinov2, or detector for the paper's features.")] = None,
 ) -> None:
-    """Make a study workspace (--dataset) or a fleet workspace (--inbox)."""
+    """Make a workspace: a study (--dataset) or a fleet (--inbox)."""
     from talisman.workspace.layout import Step
     from talisman.workspace.setup import start_fleet, start_study
 

@@ -20,7 +20,7 @@ def inspect(
     path: Annotated[Path, typer.Argument(help="A label file, or a dataset's folder or zip file.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every slice and file.")] = False,
 ) -> None:
-    """Read a dataset, and show its classes and which classes and slices are rare."""
+    """Read a dataset, and show its classes and what is rare in it."""
     from talisman.datasets.summary import summarize
 
     summary = summarize(path)

@@ -10,7 +10,7 @@ _API_URL = "PREFECT_API_URL"
 
 
 def run() -> None:
-    """Run a study's rounds, or one fleet round, through Prefect. There is no server to start."""
+    """Run a study's rounds, or one fleet round, through Prefect."""
     from talisman.flows.connection import connected
     from talisman.reporting.report import write_report
     from talisman.workspace.layout import Workspace
@@ -49,7 +49,7 @@ def nightly() -> None:
 def serve(
     port: Annotated[int, typer.Option(help=f"Of the server, unless {_API_URL} names one.")] = 4200,
 ) -> None:
-    """Serve `talisman/round`, and a fleet's nightly schedule, until stopped."""
+    """Serve `talisman/round`, and a fleet's nightly schedule."""
     from talisman.flows.connection import connected
     from talisman.workspace.layout import Workspace
 

@@ -20,7 +20,16 @@ from talisman.workspace.settings import FleetSettings, Round, StudySettings
 
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 _PREFECT_CONFIG = "[server]\nanalytics_enabled = false\n"
-_IGNORED = ["/.talisman/", "/data/", "/runs/", "/report.html", "/ledger/", "/batches/", "/exports/"]
+_IGNORED = [
+    "/.talisman/",
+    "/data/",
+    "/runs/",
+    "/report.html",
+    "/dvc_plots/",
+    "/ledger/",
+    "/batches/",
+    "/exports/",
+]
 
 
 def refuse_existing(root: Path) -> None:
