@@ -20,7 +20,7 @@ demo: install
 	talisman run
 
 test: lint
-	pytest --numprocesses 2 --dist loadfile
+	pytest --numprocesses 2 --dist worksteal --durations 10
 
 # mypy cannot follow the mapping of four folders onto one package, so it is shown the mapped tree.
 lint: install

@@ -30,7 +30,15 @@ PARTS = {
 
 
 def _cells(row: Row) -> list[str]:
-    cells = [row.work, f"{row.ours.seconds:.3g}", f"{row.ours.peak_mb:.0f}", row.peer, "", "", row.note]
+    cells = [
+        row.work,
+        f"{row.ours.seconds:.3g}",
+        f"{row.ours.peak_mb:.0f}" if row.ours.peak_mb else "",
+        row.peer,
+        "",
+        "",
+        row.note,
+    ]
     if row.theirs:
         cells[4:6] = f"{row.theirs.seconds:.3g}", f"{row.theirs.seconds / row.ours.seconds:.2f}"
     return cells

@@ -7,22 +7,29 @@ image, and would hide anything that does not.
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.speed.measure import Bench, Row, Timing, command, isolated, timed
+from benchmarks.speed.measure import Bench, Row, Timing, command, isolated
 from benchmarks.speed.night import tiny_jpeg
 from talisman.datasets.tables import XYXY, Dataset, xyxy_of
 from talisman.evaluation.average_precision import DETECTIONS
-from talisman.tasks import evaluate
+from talisman.parquet import write_table
 from talisman.workspace.catalog import Catalog, write_dataset
 from talisman.workspace.layout import Step, Workspace
 
 _CLASSES = ["car", "traffic sign", "traffic light", "pedestrian", "truck", "bus", "bicycle", "motorcycle"]
 _SHARES = [0.56, 0.18, 0.145, 0.072, 0.024, 0.01, 0.006, 0.003]
 _BOXES_PER_IMAGE = 18.6
+_WITHOUT_INFERENCE = """
+from talisman.cli.main import main
+from talisman.parquet import read_table
+from talisman.tasks import evaluate
+
+evaluate._detect = lambda *_: read_table("found.parquet")
+main()
+"""
 
 
 def _generate(folder: Path, count: int) -> None:
@@ -56,13 +63,12 @@ def _detections(test: Dataset, seed: int) -> pa.Table:
     return pa.table([boxes["image_id"], boxes["label"], *xyxy.T, rng.random(len(boxes))], schema=DETECTIONS)
 
 
-def _evaluate(study: Path, step: Step) -> Timing:
+def _prepare_evaluation(study: Path, step: Step) -> None:
     """On every image of the dataset."""
     workspace = Workspace.at(study)
     everything = Catalog(workspace).read(workspace.data / "dataset")
     write_dataset(workspace.seed_data(0) / "test", everything)
-    with patch.object(evaluate, "_detect", return_value=_detections(everything, step.round)):
-        return timed(lambda: evaluate.run(workspace, step))
+    write_table(study / "found.parquet", _detections(everything, step.round))
 
 
 def _measure(folder: Path, count: int) -> dict[str, Timing]:
@@ -74,7 +80,11 @@ def _measure(folder: Path, count: int) -> dict[str, Timing]:
     for stage in ("select", "label"):
         command(study, "talisman", "stage", stage, "--strategy", "random", "--round", 1)
     for step in (Step(0), Step(0, "random", 1)):
-        timings["evaluate"] = isolated(_evaluate, study, step)
+        isolated(_prepare_evaluation, study, step)
+        options = ["--strategy", step.strategy, "--round", step.round] if step.strategy else []
+        timings["evaluate"] = command(
+            study, "python", "-c", _WITHOUT_INFERENCE, "stage", "evaluate", *options
+        )
     return {**timings, "`report`": command(study, "talisman", "report")}
 
 
