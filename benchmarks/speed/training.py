@@ -15,7 +15,7 @@ from talisman.evaluation.detections import detect
 from talisman.workspace.settings import Split
 
 
-def _train(bench: Bench, is_stock: bool) -> Timing:
+def _train(bench: Bench, is_stock: bool, has_stock_roi_align: bool = False) -> Timing:
     import torch
 
     from talisman.detection import hooks, training
@@ -23,13 +23,15 @@ def _train(bench: Bench, is_stock: bool) -> Timing:
 
     dataset = read_dataset(bench.data / FOLDERS["voc"], bench.scratch / "scan.parquet").dataset
     split = split_study(dataset, [Target(name) for name in TARGETS["voc"]], 0, **Split().model_dump())
-    folder, precision = bench.scratch / str(is_stock), "fp32" if is_stock else "auto"
+    folder, precision = bench.scratch / f"{is_stock} {has_stock_roi_align}", "fp32" if is_stock else "auto"
     files = DetectorFiles(find_config("faster_rcnn_r18_320"), folder / "model.pth")
     hardware = Hardware.choose(bench.device, precision)
     job = training.Training(files.config, dataset.classes, folder, files.checkpoint, hardware)
 
     def stock_layout(model: torch.nn.Module, _: Hardware) -> None:
         model.to(memory_format=torch.contiguous_format)
+        for layer in model.roi_head.bbox_roi_extractor.roi_layers:
+            layer.use_torchvision = has_stock_roi_align
 
     with ExitStack() as stock:
         if is_stock:
@@ -43,6 +45,8 @@ def _train(bench: Bench, is_stock: bool) -> Timing:
 
 
 def training(bench: Bench) -> Iterator[Row]:
-    ours, stock = (isolated(_train, bench, is_stock) for is_stock in (False, True))
-    note = f"mAP {ours.result:.1f} and {stock.result:.1f}"
-    yield Row("train the `cpu` detector on VOC's seed set", ours, "stock fp32", stock, note)
+    ours = isolated(_train, bench, False)
+    for peer, has_stock_roi_align in (("stock fp32", True), ("stock fp32, given Talisman's RoIAlign", False)):
+        stock = isolated(_train, bench, True, has_stock_roi_align)
+        note = f"mAP {ours.result:.1f} and {stock.result:.1f}"
+        yield Row("train the `cpu` detector on VOC's seed set", ours, peer, stock, note)

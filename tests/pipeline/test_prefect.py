@@ -26,6 +26,7 @@ from tests.support import (
     serving,
     stage_process,
     stages_run,
+    started,
     talisman,
     wait_for,
 )
@@ -143,6 +144,24 @@ def test_a_server_that_does_not_answer_is_named(study):
             assert "No Prefect server answers" in talisman(
                 study, "run", env={"PREFECT_API_URL": url}, fails=True
             )
+
+
+def test_a_named_server_that_goes_away_in_a_run_is_named(fleet, tmp_path):
+    port = free_port()
+    env = {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api", "PREFECT_HOME": str(tmp_path / "prefect")}
+    env |= {
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+        "DO_NOT_TRACK": "1",
+        "PREFECT_CLIENT_MAX_RETRIES": "0",
+    }
+    with started(tmp_path, sys.executable, "-m", "talisman.flows.server", port, env=env) as server:
+        wait_for(lambda: answers(env["PREFECT_API_URL"]), every=0.5)
+        with started(fleet, BIN / "talisman", "nightly", env=env) as night:
+            wait_for(lambda: stage_process(night, "fingerprint"), every=0.01)
+            server.kill()
+            assert night.wait(120) == 1
+    assert "went away" in night.log.read_text() and "Traceback" not in night.log.read_text()
+    assert len(batches(fleet)) == 1
 
 
 def test_a_server_that_wants_a_key_is_named(study):
