@@ -31,27 +31,33 @@ def read_tree(tree: Tree) -> Labels:
     records: list[Record] = []
     counts: Counter[str] = Counter()
     examples: dict[str, str] = {}  # format -> its first file
-    unrelated = set()
+    classes: set[str] = set()
+    unrelated, results = set(), None
     for file in files:
-        source = Source(tree, file, tree.parse(file), counts)
+        source = Source(tree, file, tree.parse(file), counts, classes)
         found = next((known for known in FORMATS if known.recognises(source)), None)
         if found is None:
             unrelated.add(file)
+            results = file if coco.is_results_list(source.content) else results
             continue
         examples.setdefault(found.name, file)
         if len(examples) > 1:
             both = " and ".join(f"{name} ({example})" for name, example in examples.items())
             raise TalismanError(f"{tree.given} holds labels in both {both}. Give the file or folder of one.")
         records += found.read(source)
+    if not examples and results:
+        raise TalismanError(
+            f"{results} is a list of COCO results: a model's output, not labels. "
+            "Give the COCO file with `images`, `annotations` and `categories`."
+        )
     if not examples:
         names = ", ".join(known.name for known in FORMATS)
         raise TalismanError(
             f"Found no labels in {tree.given}. Give a label file or folder in one of: {names}."
         )
     _settle_splits(records)
-    return Labels(
-        tree.given, next(iter(examples)), records, counts, sorted(tree.files_read.keys() - unrelated)
-    )
+    files = sorted(tree.files_read.keys() - unrelated)
+    return Labels(tree.given, next(iter(examples)), records, counts, files, sorted(classes - {""}))
 
 
 def _settle_splits(records: list[Record]) -> None:

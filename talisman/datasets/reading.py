@@ -15,6 +15,8 @@ from talisman.datasets.tables import IMAGES, Dataset
 from talisman.datasets.tree import Tree
 from talisman.errors import TalismanError
 
+MODEL_OUTPUT = "images whose boxes carry a confidence, so are a model's output and not people's labels"
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -56,6 +58,7 @@ def join_images(labels: Labels, located: Located, cache: Path | None) -> Reading
     skipped = scan.skipped.copy()
     counts = labels.counts.copy()
     left_out = (record.status for record in labels.images if record.status in ("untouched", "rejected"))
+    counts[MODEL_OUTPUT] += sum(record.is_model_output for record, _ in located.found)
     counts.update(f"{status} images, left out" for status in left_out)
 
     copies: dict[str, list[tuple[Record, str]]] = defaultdict(list)

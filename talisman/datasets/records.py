@@ -22,6 +22,7 @@ class Box(NamedTuple):
     y2: float
     difficult: bool = False
     crowd: bool = False
+    score: float | None = None  # a model's confidence; a box that a person drew has none
 
 
 @dataclass(slots=True)
@@ -48,6 +49,11 @@ class Record:
             self.status = "labeled"
 
     @property
+    def is_model_output(self) -> bool:
+        """Whether any box carries a confidence."""
+        return any(box.score is not None for box in self.boxes)
+
+    @property
     def names(self) -> list[str]:
         """The stem comes first: the name inside a file goes stale when both files are renamed."""
         return [self.stem, self.name] if self.stem else [self.name]
@@ -60,6 +66,8 @@ class Labels:
     images: list[Record]
     counts: Counter[str] = field(default_factory=Counter)  # what was passed over, and how often
     files: list[str] = field(default_factory=list)  # the label files that it came from
+    # Those that the files declare, with or without a box; empty where the format does not say.
+    classes: list[str] = field(default_factory=list)
 
     @property
     def notes(self) -> list[str]:

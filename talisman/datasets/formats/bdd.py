@@ -15,6 +15,8 @@ from talisman.datasets.formats.common import (
     Format,
     Source,
     checked,
+    class_name,
+    confidence,
     declared_size,
     is_set,
     split_named,
@@ -43,6 +45,7 @@ class _Corners(Entry):
 class _Label(Entry):
     category: ClassName | None = None
     box2d: _Corners | None = None
+    score: Any = None
     attributes: dict[str, Any] | None = None
 
 
@@ -88,6 +91,7 @@ def read(source: Source) -> list[Record]:
     layouts += ["images", *(f"images/{kind}/{name}" for kind in ("10k", "track") for name in subsets)]
     folders = source.near(*(f"{'../' * up}{layout}" for up in range(4) for layout in layouts))
     tracks = [folder for folder in folders if "/track/" in folder]
+    source.classes.update(_declared_classes(source.content))
     records = []
     for position, content in enumerate(_frames(source.content), start=1):
         frame = checked(_Frame, content, source.path, f"frame {position}")
@@ -105,13 +109,30 @@ def read(source: Source) -> list[Record]:
     return records
 
 
+def _declared_classes(content: Any) -> list[str]:
+    """Scalabel lists them in the file's `config`, where a class may hold further classes."""
+    if not isinstance(content, dict):
+        return []
+    groups = content.get("categories") or content.get("subcategories")
+    if isinstance(groups, list):
+        return [name for group in groups for name in _declared_classes(group)]
+    if "frames" in content:
+        return _declared_classes(content.get("config"))
+    return (
+        [class_name(content["name"])]
+        if isinstance(content.get("name"), str) and "labels" not in content
+        else []
+    )
+
+
 def _boxes(frame: _Frame, source: Source) -> list[Box]:
     boxes = []
     for label in frame.labels or []:
         box, flags = label.box2d, label.attributes or {}
         if box and label.category:
             ignored, crowd = is_set(flags.get("ignored")), is_set(flags.get("crowd"))
-            boxes.append(Box(label.category, box.x1, box.y1, box.x2, box.y2, ignored, crowd))
+            score = confidence(label.score)
+            boxes.append(Box(label.category, box.x1, box.y1, box.x2, box.y2, ignored, crowd, score))
         else:
             source.counts[NO_CLASS if box else NOT_A_BOX] += 1
     return boxes

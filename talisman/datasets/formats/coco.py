@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import AliasChoices, BeforeValidator, Field
 
 from talisman.datasets.formats.common import (
     NO_CLASS,
@@ -15,6 +15,7 @@ from talisman.datasets.formats.common import (
     Format,
     Source,
     checked,
+    confidence,
     declared_size,
     enclosing,
     is_set,
@@ -58,6 +59,7 @@ class _Annotation(Entry):
     segmentation: Any = None
     iscrowd: bool | None = None
     ignore: bool | None = None
+    score: Any = Field(None, validation_alias=AliasChoices("score", "confidence"))
     attributes: Any = None
 
 
@@ -76,6 +78,12 @@ def recognises(source: Source) -> bool:
     return isinstance(content, dict) and len(content.keys() & {"images", "annotations", "categories"}) >= 2
 
 
+def is_results_list(content: Any) -> bool:
+    """Whether this is what detectors write for COCO's scorer."""
+    first = content[0] if isinstance(content, list) and content else None
+    return isinstance(first, dict) and {"image_id", "category_id", "score"} <= first.keys()
+
+
 def narrow(_: Tree, files: list[str]) -> list[str]:
     if not any("/instances_" in file for file in files):
         return files
@@ -88,6 +96,7 @@ def read(source: Source) -> list[Record]:
     for category in file.categories:
         if classes.setdefault(category.id, category.name) != category.name:
             raise mistake(source.path, "categories", f"two classes have the id {category.id}")
+    source.classes.update(classes.values())
     boxes: dict[str, list[Box]] = {}
     for image in file.images:
         if image.id in boxes:
@@ -105,7 +114,8 @@ def read(source: Source) -> list[Record]:
             source.counts[ORPHANS] += 1
         elif corners and label:
             difficult = bool(item.ignore) or is_set(flags.get("difficult"))
-            boxes[item.image_id].append(Box(label, *corners, difficult, bool(item.iscrowd)))
+            score = confidence(item.score)
+            boxes[item.image_id].append(Box(label, *corners, difficult, bool(item.iscrowd), score))
         else:
             source.counts[NO_CLASS if corners else NOT_A_BOX] += 1
 

@@ -6,7 +6,8 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
 
@@ -36,6 +37,7 @@ class Source:
     path: str
     content: Any  # parsed, if it is JSON, XML or YAML
     counts: Counter[str]
+    classes: set[str] = field(default_factory=set)  # a reader adds those that the file declares
 
     @property
     def folder(self) -> str:
@@ -119,6 +121,15 @@ def number(text: str | None, file: str, place: str) -> float:
 
 def is_set(flag: Any) -> bool:
     return bool(flag) and str(flag).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+def confidence(*values: Any) -> float | None:
+    """The first of `values` that is a number. Tools leave the field null or blank on a person's box."""
+    for value in values:
+        with suppress(TypeError, ValueError, OverflowError):
+            if math.isfinite(float(value)):
+                return float(value)
+    return None
 
 
 def declared_size(width: float | None, height: float | None) -> tuple[int, int] | None:

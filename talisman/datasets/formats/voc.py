@@ -9,6 +9,7 @@ from talisman.datasets.formats.common import (
     Format,
     Source,
     class_name,
+    confidence,
     declared_size,
     is_set,
     number,
@@ -18,6 +19,8 @@ from talisman.datasets.records import Box, Record
 from talisman.datasets.tree import Tree
 
 UNLISTED = "annotation files in no list of ImageSets/Main, left out"
+
+_SCORE_TAGS = ("score", "confidence", "conf", "bndbox/score", "bndbox/confidence")
 
 
 def recognises(source: Source) -> bool:
@@ -59,7 +62,8 @@ def _boxes(source: Source) -> list[Box]:
             for tag in ("xmin", "ymin", "xmax", "ymax")
         )
         (x1, x2), (y1, y2) = _edges(x1, x2), _edges(y1, y2)
-        boxes.append(Box(label, x1, y1, x2, y2, difficult=is_set(item.findtext("difficult"))))
+        score = confidence(*(item.findtext(tag) for tag in _SCORE_TAGS))
+        boxes.append(Box(label, x1, y1, x2, y2, difficult=is_set(item.findtext("difficult")), score=score))
     return boxes
 
 

@@ -93,6 +93,7 @@ def read(source: Source) -> list[Record]:
     tree, asked = source.tree, source.tree.given
     path = source.path if _rank(tree, source.path) else _description_above(tree, source.path)
     settings, folder = _settings(tree, path), posixpath.dirname(path)
+    source.classes.update(settings.names.values())
     if not asked.startswith(folder + "/") or asked == path:
         splits = _listed_files(source, folder, settings) or dict.fromkeys(tree.walk(folder))
     else:  # one label file, or one folder of a dataset
@@ -206,6 +207,7 @@ def _boxes(tree: Tree, file: str, settings: _Settings, names_file: str) -> list[
         label = class_name(settings.names.get(int(index))) if index.is_integer() else ""
         if not label:
             raise mistake(file, place, f"{names_file} names no class {index:g}")
+        score = values[4] if len(values) == 5 and not line.split()[5].isdecimal() else None
         if len(values) in (4, 5) or (settings.kpt_shape and len(values) > 4):  # then a score, or keypoints
             x, y, width, height = values = values[:4]
             corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
@@ -215,7 +217,7 @@ def _boxes(tree: Tree, file: str, settings: _Settings, names_file: str) -> list[
             raise mistake(file, place, "expected a class and then x y width height, or a polygon's points")
         if max(values) > _LARGEST_FRACTION:
             raise mistake(file, place, f"{max(values):g} is not a fraction of the image's size, from 0 to 1")
-        boxes.append(Box(label, *corners))
+        boxes.append(Box(label, *corners, score=score))
     return boxes
 
 
