@@ -58,8 +58,8 @@ def _fleet(place: Workspace, retrain: bool) -> None:
         place,
         run_stages,
         retrain,
-        on_batch=lambda batch: _leave(f"batch-{batch['id']}", batch_summary(place, batch)),
-        on_model=lambda model: _leave(f"model-{Path(model['path']).stem[:8]}", model_summary(model)),
+        on_batch=lambda batch: _leave(f"batch-{batch.id}", batch_summary(place, batch)),
+        on_model=lambda model: _leave(f"model-{Path(model.path).stem[:8]}", model_summary(model)),
     )
 
 

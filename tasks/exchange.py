@@ -25,7 +25,7 @@ from talisman.workspace.models import current_checkpoint, detector_config
 
 def _classes(workspace: Workspace) -> list[str]:
     with open_ledger(workspace.ledger) as ledger:
-        known = [name for batch in ledger.batches()[-1:] for name in batch["classes"]]
+        known = [name for batch in ledger.batches()[-1:] for name in batch.classes]
         return list(dict.fromkeys([*known, *labeled_dataset(ledger).classes]))
 
 
@@ -44,13 +44,13 @@ def export_batch(
     if form not in EXPORTERS:
         raise unknown("format", form, EXPORTERS)
     with open_ledger(workspace.ledger) as ledger:
-        batches = [each["id"] for each in ledger.batches()]
+        batches = [each.id for each in ledger.batches()]
         if not batches:
             raise TalismanError("There is no batch yet. Run `talisman nightly` first.")
         batch = Path(batch).name if batch else batches[-1]
         if batch not in batches:
             raise unknown("batch", batch, batches)
-        image_ids = [pick["image_id"] for pick in ledger.picks(batch)]
+        image_ids = [pick.image_id for pick in ledger.picks(batch)]
     folder = folder or workspace.root / "exports" / batch / form
     if any((folder / name).exists() for name in ("tasks.json", "annotations.xml", "annotations.json")):
         raise TalismanError(
@@ -91,7 +91,9 @@ def _handout(workspace: Workspace, image_ids: Collection[str], prelabels: bool) 
         images, trained = rows_of(images_in(ledger, ["pending"]), image_ids), ledger.latest_model()
     boxes = {}
     if prelabels:
-        boxes = boxes_by_image(_model_boxes(workspace, current_checkpoint(workspace, trained), images))
+        boxes = boxes_by_image(
+            _model_boxes(workspace, current_checkpoint(workspace, trained.path if trained else None), images)
+        )
         with open_ledger(workspace.ledger, write=True) as ledger:
             ledger.add_prelabels(boxes)
     named = (box["label"] for each in boxes.values() for box in each)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from talisman.errors import TalismanError
-from talisman.labeling.ledger import Row
+from talisman.labeling.rows import Batch, Model
 from talisman.progress import say
 from talisman.reporting.summaries import model_summary
 from talisman.tasks.exchange import pull_labels, push_pending
@@ -16,8 +16,8 @@ def run_fleet(
     workspace: Workspace,
     run_stages: Callable[[list[str]], None],
     retrain: bool,
-    on_batch: Callable[[Row], None] = lambda _: None,
-    on_model: Callable[[Row], None] = lambda _: None,
+    on_batch: Callable[[Batch], None] = lambda _: None,
+    on_model: Callable[[Model], None] = lambda _: None,
 ) -> None:
     with locked(workspace, "run"):
         trouble = _attempt(pull_labels, workspace)
@@ -37,7 +37,7 @@ def run_fleet(
                 f"No new batch: {reason or 'no candidate resembles the query enough (`select.min_similarity`)'}."
             )
         for batch in publish_batches(workspace):
-            say(f"Batch of {batch['size']}: {workspace.root / 'batches' / batch['id']}")
+            say(f"Batch of {batch.size}: {workspace.root / 'batches' / batch.id}")
             on_batch(batch)
         if trouble := _attempt(push_pending, workspace) or trouble:
             raise trouble

@@ -11,8 +11,9 @@ import pyarrow as pa
 from talisman.datasets.tables import rows_of
 from talisman.errors import TalismanError
 from talisman.files import digest_file, digest_values, read_json, replacing
-from talisman.labeling.ledger import Ledger, Row, now, open_ledger
+from talisman.labeling.ledger import Ledger, open_ledger
 from talisman.labeling.records import keep_images
+from talisman.labeling.rows import Batch, Checkpoint, Model, Pick
 from talisman.mining.picks import PICKS
 from talisman.parquet import read_table, write_table
 from talisman.progress import say
@@ -58,7 +59,7 @@ def reason_to_hold(workspace: Workspace) -> str | None:
         return None if is_news else "there are no new images or labels"
 
 
-def record_batch(workspace: Workspace) -> Row | None:
+def record_batch(workspace: Workspace) -> Batch | None:
     """Enter the selection's picks in the ledger. That commit is the moment at which they are handed out."""
     settings, run = workspace.fleet, workspace.run(Step())
     pool = Catalog(workspace).read_images(workspace.snapshot / "pool.parquet")
@@ -77,44 +78,41 @@ def record_batch(workspace: Workspace) -> Row | None:
         images = ledger.images()
         for rank, pick in enumerate(picks, start=1):
             image = images[pick["image_id"]]
-            is_frame = "clip_ms" in image["attributes"]  # whose file goes when its clip does
-            pick.update(rank=rank, path=str(ledger.copy_of(image)) if is_frame else image["path"])
+            is_frame = "clip_ms" in image.attributes  # whose file goes when its clip does
+            pick.update(rank=rank, path=str(ledger.copy_of(image)) if is_frame else image.path)
         night = datetime.now(ZoneInfo(settings.nightly.timezone)).date()
-        batch = {
-            "id": f"{night}-{len(ledger.batches()) + 1:04d}",
-            "at": now(),
-            "size": len(picks),
-            "candidates": pool.num_rows,
-            "strategy": settings.strategy,
-            "vectors": read_json(run / "embeddings.json")["fingerprint"],
-            "model": checkpoint and {"path": str(checkpoint), "digest": digest_file(checkpoint)},
-            "targets": read_json(workspace.data / "targets.json"),
-            "classes": read_json(workspace.data / "classes.json"),
-            "examples": read_json(run / "examples.json"),
-        }
-        ledger.add_batch(batch, picks)
+        batch = Batch(
+            id=f"{night}-{len(ledger.batches()) + 1:04d}",
+            size=len(picks),
+            candidates=pool.num_rows,
+            strategy=settings.strategy,
+            vectors=read_json(run / "embeddings.json")["fingerprint"],
+            model=Checkpoint(path=str(checkpoint), digest=digest_file(checkpoint)) if checkpoint else None,
+            targets=read_json(workspace.data / "targets.json"),
+            classes=read_json(workspace.data / "classes.json"),
+            examples=read_json(run / "examples.json"),
+        )
+        ledger.add_batch(batch, [Pick(**pick) for pick in picks])
     return batch
 
 
-def publish_batches(workspace: Workspace) -> list[Row]:
+def publish_batches(workspace: Workspace) -> list[Batch]:
     """Write the folder of each batch in the ledger that has none, and return those batches."""
     with open_ledger(workspace.ledger) as ledger:
         missing = [
-            batch for batch in ledger.batches() if not (workspace.root / "batches" / batch["id"]).exists()
+            batch for batch in ledger.batches() if not (workspace.root / "batches" / batch.id).exists()
         ]
         for batch in missing:
-            _write_batch(ledger, batch, workspace.cache / "batch", workspace.root / "batches" / batch["id"])
+            _write_batch(ledger, batch, workspace.cache / "batch", workspace.root / "batches" / batch.id)
     return missing
 
 
-def _write_batch(ledger: Ledger, batch: Row, scratch: Path, folder: Path) -> None:
-    picks, images = ledger.picks(batch["id"]), ledger.images()
+def _write_batch(ledger: Ledger, batch: Batch, scratch: Path, folder: Path) -> None:
+    picks, images = [pick.model_dump() for pick in ledger.picks(batch.id)], ledger.images()
     shutil.rmtree(scratch, ignore_errors=True)
     write_table(scratch / "picks.parquet", pa.Table.from_pylist(picks, PICKS))
     copies = {pick["image_id"]: str(ledger.copy_of(images[pick["image_id"]])) for pick in picks}
-    write_review(
-        scratch / "review.html", f"Batch {batch['id']}", picks, batch["examples"], copies, can_reject=True
-    )
+    write_review(scratch / "review.html", f"Batch {batch.id}", picks, batch.examples, copies, can_reject=True)
     folder.parent.mkdir(exist_ok=True)
     scratch.rename(folder)
 
@@ -130,7 +128,7 @@ def mend_model(workspace: Workspace) -> None:
         latest = ledger.latest_model()
     if not latest:
         return
-    kept, trained = workspace.root / latest, workspace.run(Step()) / "model/model.pth"
+    kept, trained = workspace.root / latest.path, workspace.run(Step()) / "model/model.pth"
     sound = next((file for file in (kept, trained) if file.exists() and digest_file(file) == kept.stem), None)
     if not sound:
         raise TalismanError(f"{kept} is missing or damaged. Restore it from a backup, or run `talisman run`.")
@@ -139,20 +137,19 @@ def mend_model(workspace: Workspace) -> None:
         _keep(trained, kept)
 
 
-def adopt_model(workspace: Workspace) -> Row | None:
+def adopt_model(workspace: Workspace) -> Model | None:
     """Make the model just trained the fleet's own, with its scores. None if it already is, or there is none."""
     trained = workspace.run(Step()) / "model/model.pth"
     if not trained.exists():
         return None
     kept = workspace.ledger / "models" / f"{digest_file(trained)}.pth"
-    model = {
-        "path": str(kept.relative_to(workspace.root)),
-        "metrics": read_json(workspace.run(Step()) / "metrics.json"),
-    }
+    model = Model(
+        path=str(kept.relative_to(workspace.root)), metrics=read_json(workspace.run(Step()) / "metrics.json")
+    )
     with open_ledger(workspace.ledger, write=True) as ledger:
         if not kept.exists():
             _keep(trained, kept)
-        if ledger.latest_model() == model["path"]:
+        if (latest := ledger.latest_model()) and latest.path == model.path:
             return None
         ledger.add_model(model)
     return model

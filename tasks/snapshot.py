@@ -5,8 +5,9 @@ from pathlib import Path
 from talisman.datasets.inbox import scan_inbox
 from talisman.datasets.tables import rows_except
 from talisman.files import write_json
-from talisman.labeling.ledger import STATES, open_ledger
+from talisman.labeling.ledger import open_ledger
 from talisman.labeling.records import images_in, labeled_dataset
+from talisman.labeling.rows import STATES
 from talisman.parquet import read_table
 from talisman.progress import say
 from talisman.workspace.catalog import Catalog, write_dataset, write_images
@@ -25,7 +26,7 @@ def run(workspace: Workspace, _step: Step) -> None:
         write_dataset(folder / "labels", labeled_dataset(ledger))
         for state in ("pending", "rejected"):
             write_images(folder / f"{state}.parquet", images_in(ledger, [state]))
-    write_json(folder / "model.json", {"trained": trained})
+    write_json(folder / "model.json", {"trained": trained.path if trained else None})
 
     taken = kept["image_id"].to_pylist()
     for name in workspace.datasets:  # images that already have labels are no candidates

@@ -51,6 +51,6 @@ def reject(images: Annotated[list[str], Argument(help="Picked images, by file, n
     from talisman.workspace.layout import Workspace
 
     with open_ledger(Workspace.fleet_at().ledger, write=True) as ledger:
-        known = list(ledger.images().values())
+        known = {image_id: image.path for image_id, image in ledger.images().items()}
         outcome = intake.reject(ledger, [identify(image, known) for image in images])
     print(outcome)

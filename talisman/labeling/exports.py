@@ -16,7 +16,8 @@ from talisman.datasets.formats.label_studio import IMAGE_ID_KEY
 from talisman.datasets.images import load_image
 from talisman.errors import TalismanError
 from talisman.files import replacing, write_json, write_text
-from talisman.labeling.ledger import Row
+
+Row = dict[str, Any]
 
 _LABEL_STUDIO_INTERFACE = """<View>
   <Image name="image" value="$image" zoomControl="true"/>

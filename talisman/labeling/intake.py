@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,9 +12,11 @@ from talisman.datasets.records import Labels
 from talisman.datasets.tables import IMAGES, XYXY, rows_of
 from talisman.errors import TalismanError
 from talisman.files import digest_values
-from talisman.labeling.ledger import Ledger, Row
+from talisman.labeling.ledger import Ledger
 from talisman.labeling.records import boxes_by_image, keep_images
+from talisman.labeling.rows import Label
 
+Row = dict[str, Any]
 _ROUNDING = 0.51  # some tools keep whole pixels
 
 
@@ -34,7 +37,7 @@ def take_labels(
 
     With `finished`, the user vouches that every image in the file was looked at.
     """
-    handed_out = pa.Table.from_pylist(list(ledger.images().values()), IMAGES)
+    handed_out = pa.Table.from_pylist([image.model_dump() for image in ledger.images().values()], IMAGES)
     first = match_images(labels, handed_out, finished)
     names = set(first.unknown)
     strangers = replace(labels, images=[record for record in labels.images if record.name in names])
@@ -77,7 +80,7 @@ def _record(
     content = digest_values(imported.status, boxes, imported.updated_at)
     for image_id, state in imported.status.items():
         own, updated = boxes.get(image_id, []), imported.updated_at.get(image_id)
-        sent = ledger.prelabels(image_id)
+        sent = [[box.model_dump() for box in each] for each in ledger.prelabels(image_id)]
         is_as_sent = any(_same(own, boxes_sent) for boxes_sent in sent)
         # CVAT goes on calling a box a model's when a person changes its class, or deletes the one beside it.
         if state == "prelabeled" and not is_as_sent and any(_covers(own, each, ()) for each in sent):
@@ -99,9 +102,9 @@ def _record(
 
 def _add(ledger: Ledger, label: Row) -> str:
     """Record the label unless it is old news, and say what became of it."""
-    history = ledger.history(label["image_id"])
-    if not history:
-        ledger.add_label(label)
+    history = [earlier.model_dump(by_alias=True) for earlier in ledger.history(label["image_id"])]
+    if not history or history[-1]["state"] == "pending":
+        ledger.add_label(Label.model_validate(label))
         return label["state"]
     present = history[-1]
     same = label["state"] == present["state"] and _same(label["boxes"], present["boxes"], pixels=0.05)
@@ -110,7 +113,7 @@ def _add(ledger: Ledger, label: Row) -> str:
     # Turning a pick down must not undo work that was already paid for.
     if same or taken_before or older or label["state"] == "rejected":
         return "unchanged"
-    ledger.add_label(label)
+    ledger.add_label(Label.model_validate(label))
     return "corrected"
 
 

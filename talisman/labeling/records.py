@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import PurePosixPath
+from typing import Any
 
 import pyarrow as pa
 
@@ -9,7 +10,8 @@ from talisman.datasets.images import read_image_bytes
 from talisman.datasets.tables import IMAGES, Dataset
 from talisman.errors import TalismanError
 from talisman.files import digest, replacing
-from talisman.labeling.ledger import Ledger, Row
+from talisman.labeling.ledger import Ledger
+from talisman.labeling.rows import KeptImage
 
 
 def keep_images(ledger: Ledger, images: pa.Table) -> None:
@@ -23,11 +25,8 @@ def keep_images(ledger: Ledger, images: pa.Table) -> None:
             raise TalismanError(
                 f"{image['path']} has changed since the inbox was scanned. Run `talisman nightly`."
             )
-        record = {
-            **image,
-            "attributes": dict(image["attributes"]),
-            "copy": image["image_id"] + PurePosixPath(image["path"]).suffix.lower(),
-        }
+        name = image["image_id"] + PurePosixPath(image["path"]).suffix.lower()
+        record = KeptImage.model_validate({**image, "attributes": dict(image["attributes"]), "copy": name})
         with replacing(ledger.copy_of(record)) as scratch:
             scratch.write_bytes(content)
         ledger.add_images([record])
@@ -37,19 +36,23 @@ def images_in(ledger: Ledger, states: Iterable[str]) -> pa.Table:
     """The images in those states, at the paths of the ledger's own copies."""
     wanted, state_of = set(states), ledger.states()
     images = (image for image_id, image in ledger.images().items() if state_of.get(image_id) in wanted)
-    return pa.Table.from_pylist([{**image, "path": str(ledger.copy_of(image))} for image in images], IMAGES)
+    return pa.Table.from_pylist(
+        [{**image.model_dump(), "path": str(ledger.copy_of(image))} for image in images], IMAGES
+    )
 
 
 def labeled_dataset(ledger: Ledger) -> Dataset:
     """What people have labelled or confirmed empty. Pending and rejected images are no part of it."""
     boxes = [
-        {**box, "image_id": image_id} for image_id, label in ledger.labels().items() for box in label["boxes"]
+        {**box.model_dump(), "image_id": image_id}
+        for image_id, label in ledger.labels().items()
+        for box in label.boxes
     ]
     return Dataset(images_in(ledger, ["labeled", "empty"]), Dataset.from_rows([], boxes).boxes)
 
 
-def boxes_by_image(boxes: pa.Table) -> dict[str, list[Row]]:
-    grouped: dict[str, list[Row]] = {}
+def boxes_by_image(boxes: pa.Table) -> dict[str, list[dict[str, Any]]]:
+    grouped: dict[str, list[dict[str, Any]]] = {}
     for box in boxes.to_pylist():
         grouped.setdefault(box.pop("image_id"), []).append(box)
     return grouped

@@ -1,13 +1,14 @@
 """What state things are in, and why an image was picked."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from talisman.datasets.tables import rows_except
 from talisman.errors import TalismanError
 from talisman.files import digest_file, read_json
-from talisman.labeling.ledger import STATES, Row, open_ledger
+from talisman.labeling.ledger import open_ledger
+from talisman.labeling.rows import STATES, KeptImage, Label, Pick
 from talisman.parquet import read_table
 from talisman.workspace.layout import Step, Workspace
 
@@ -23,18 +24,18 @@ def status(workspace: Workspace) -> dict[str, Any]:
     with open_ledger(workspace.ledger) as ledger:
         states, labels, images, counts = ledger.states(), ledger.labels(), ledger.images(), ledger.counts()
         batches, picks = ledger.batches(), ledger.picks()
-    members: dict[str, list[str]] = {batch["id"]: [] for batch in batches}
+    members: dict[str, list[str]] = {batch.id: [] for batch in batches}
     for pick in picks:
-        members[pick["batch"]].append(pick["image_id"])
+        members[pick.batch].append(pick.image_id)
     rows = []
     for batch in batches:
-        own = members[batch["id"]]
+        own = members[batch.id]
         row = {state: sum(states[image_id] == state for image_id in own) for state in STATES}
-        hits = sum(_is_hit(labels[each], images[each], batch["targets"]) for each in own if each in labels)
+        hits = sum(_is_hit(labels[each], images[each], batch.targets) for each in own if each in labels)
         judged = len(own) - row["pending"]
         rows.append(
             {
-                "id": batch["id"],
+                "id": batch.id,
                 "size": len(own),
                 **row,
                 "hits": hits,
@@ -45,12 +46,12 @@ def status(workspace: Workspace) -> dict[str, Any]:
     return {"pool": pool, **counts, "batches": rows}
 
 
-def _is_hit(label: Row, image: Row, targets: Iterable[str]) -> bool:
+def _is_hit(label: Label, image: KeptImage, targets: Iterable[str]) -> bool:
     """A condition on an attribute that the image lacks cannot be checked, and is taken as met."""
-    found = {box["label"] for box in label["boxes"] if not (box["difficult"] or box["crowd"])}
+    found = {box.label for box in label.boxes if not (box.difficult or box.crowd)}
     for name, *conditions in (target.split("@") for target in targets):
         pairs = (condition.split("=", 1) for condition in conditions)
-        if name in found and all(image["attributes"].get(key, value) == value for key, value in pairs):
+        if name in found and all(image.attributes.get(key, value) == value for key, value in pairs):
             return True
     return False
 
@@ -78,9 +79,8 @@ def _study_status(workspace: Workspace) -> dict[str, Any]:
     }
 
 
-def identify(image: str, known: Iterable[Row]) -> str:
+def identify(image: str, paths: Mapping[str, str]) -> str:
     """The id of the picked image that a file, an id or its start, or a path or name that has since gone means."""
-    paths = {row["image_id"]: row["path"] for row in known}
     if Path(image).is_file() and (content := digest_file(Path(image))) in paths:
         return content
     stem, absolute = Path(image).stem.lower(), str(Path(image).absolute())
@@ -102,50 +102,49 @@ def why(workspace: Workspace, image: str) -> list[str]:
     if not workspace.is_fleet:
         files = (workspace.run(step) / "picks.parquet" for step in _study_steps(workspace))
         picks = [
-            {**pick, "batch": file.parent}
+            Pick(**pick, batch=str(file.parent))
             for file in files
             if file.exists()
             for pick in read_table(file).to_pylist()
         ]
-        image_id = identify(image, picks)
+        image_id = identify(image, {pick.image_id: pick.path for pick in picks})
         return [
             line
             for pick in picks
-            if pick["image_id"] == image_id
-            for line in (f"run       {pick['batch']}", *_reasons(pick), "")
+            if pick.image_id == image_id
+            for line in (f"run       {pick.batch}", *_reasons(pick), "")
         ]
     with open_ledger(workspace.ledger) as ledger:
         images = ledger.images()
-        image_id = identify(image, images.values())
+        image_id = identify(image, {image_id: kept.path for image_id, kept in images.items()})
         pick, history = ledger.pick(image_id), ledger.history(image_id)
-        batches = {batch["id"]: batch for batch in ledger.batches()}
-    lines = [f"image     {image_id} ({images[image_id]['path']})"]
-    if clip := images[image_id]["attributes"].get("clip_ms"):
-        lines.append(f"frame     {int(clip) / 1000:g} s into {images[image_id]['video']}")
+        batches = {batch.id: batch for batch in ledger.batches()}
+    lines = [f"image     {image_id} ({images[image_id].path})"]
+    if clip := images[image_id].attributes.get("clip_ms"):
+        lines.append(f"frame     {int(clip) / 1000:g} s into {images[image_id].video}")
     if pick:
-        batch = batches[pick["batch"]]
-        model = f"{batch['model']['path']} ({batch['model']['digest']})" if batch["model"] else "no detector"
+        batch = batches[pick.batch]
+        model = f"{batch.model.path} ({batch.model.digest})" if batch.model else "no detector"
         lines += [
-            f"night     batch {batch['id']}, made {batch['at']} by {batch['strategy']} "
-            f"from {batch['candidates']:,} candidates",
-            f"model     {model}; vectors {batch['vectors']}",
+            f"night     batch {batch.id}, made {batch.at} by {batch.strategy} "
+            f"from {batch.candidates:,} candidates",
+            f"model     {model}; vectors {batch.vectors}",
             *_reasons(pick),
         ]
     labels = [
-        f"{label['state']:<9} {label['at']}, {len(label['boxes'])} boxes, from {label['source']}"
-        for label in history
+        f"{label.state:<9} {label.at}, {len(label.boxes)} boxes, from {label.source}" for label in history
     ]
     return lines + (labels or ["pending"])
 
 
-def _reasons(pick: Row) -> list[str]:
+def _reasons(pick: Pick) -> list[str]:
     def box(prefix: str) -> str:
-        return ", ".join(f"{pick[prefix + corner]:.0f}" for corner in ("x1", "y1", "x2", "y2"))
+        return ", ".join(f"{getattr(pick, prefix + corner):.0f}" for corner in ("x1", "y1", "x2", "y2"))
 
-    lines = [f"rank      {pick['rank']}, with gain {pick['gain']:.4f} and score {pick['score']:.4f}"]
-    if pick["query_path"]:
+    lines = [f"rank      {pick.rank}, with gain {pick.gain:.4f} and score {pick.score:.4f}"]
+    if pick.query_path:
         lines += [
             f"box       {box('')}",
-            f"query     {pick['target']} at {box('query_')} in {pick['query_path']}",
+            f"query     {pick.target} at {box('query_')} in {pick.query_path}",
         ]
     return lines

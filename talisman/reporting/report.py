@@ -15,7 +15,7 @@ def write_report(workspace: Workspace) -> Path:
     if not workspace.is_fleet:
         return write_page(path, "study.html", title="Talisman study", **study_page(workspace))
     with open_ledger(workspace.ledger) as ledger:
-        models = ledger.models()
+        models = [model.model_dump() for model in ledger.models()]
     for model in models:
         if "targets" in model["metrics"]:
             model.update(rows=target_rows(model["metrics"]), worse=worse_classes(model["metrics"]))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from talisman.files import read_json
+from talisman.labeling.rows import Batch, Model
 from talisman.workspace.layout import Workspace
 
 
@@ -38,15 +39,15 @@ def round_summary(workspace: Workspace, number: int) -> str:
     return f"## Round {number}\n\n{_table(header, rows)}\n"
 
 
-def batch_summary(workspace: Workspace, batch: dict[str, Any]) -> str:
-    unmatched = [example["path"] for example in batch["examples"] if example["matches_nothing"]]
+def batch_summary(workspace: Workspace, batch: Batch) -> str:
+    unmatched = [example["path"] for example in batch.examples if example["matches_nothing"]]
     rows = [
-        ["picked", f"{batch['size']} of {batch['candidates']:,}"],
-        ["targets", ", ".join(batch["targets"])],
+        ["picked", f"{batch.size} of {batch.candidates:,}"],
+        ["targets", ", ".join(batch.targets)],
         ["examples that match nothing", ", ".join(unmatched) or "none"],
-        ["review page", workspace.root / "batches" / batch["id"] / "review.html"],
+        ["review page", workspace.root / "batches" / batch.id / "review.html"],
     ]
-    return f"{_table(['batch', batch['id']], rows)}\n"
+    return f"{_table(['batch', batch.id], rows)}\n"
 
 
 TARGET_HEADER = ["target", "AP before", "AP after", "change, 95% interval", "test objects", "test images"]
@@ -75,8 +76,8 @@ def worse_classes(metrics: dict[str, Any]) -> str:
     return ", ".join(described) or "none"
 
 
-def model_summary(model: dict[str, Any]) -> str:
-    metrics, heading = model["metrics"], f"New model: {model['path']}"
+def model_summary(model: Model) -> str:
+    metrics, heading = model.metrics, f"New model: {model.path}"
     if "targets" not in metrics:
         return f"{heading}\n\nIt is not scored, because there is no `holdout`.\n"
     return (
