@@ -23,19 +23,47 @@ def read_bytes(location: str | Path) -> bytes:
     if not is_url(str(location)):
         return Path(location).read_bytes()
     filesystem, path = open_filesystem(str(location))
-    return filesystem.cat_file(path)
+    with storage_errors("read", location, keep=(OSError,)):
+        return filesystem.cat_file(path)
 
 
 def open_filesystem(location: str) -> tuple[Any, str]:
-    """The fsspec filesystem that holds `location`, and the path within it."""
+    """The fsspec filesystem that holds `location`, and the path within it, in which no sign is special."""
     import fsspec
 
+    protocol, separator, rest = location.partition("://")
+    # Given a whole key, fsspec would take `::` in it for a chain of URLs, and `?` for options.
+    address = f"{protocol}://{rest.partition('/')[0]}" if separator else "file://"
     try:
-        return fsspec.core.url_to_fs(location, use_listings_cache=False)
+        if separator and "::" in protocol:
+            return fsspec.core.url_to_fs(location, use_listings_cache=False)
+        filesystem, _ = fsspec.core.url_to_fs(address, use_listings_cache=False)
     except (ImportError, ValueError) as error:
         raise TalismanError(
             f"Cannot open {location}: {error}. For s3:// locations, install Talisman's `s3` extra."
         ) from error
+    return filesystem, filesystem._strip_protocol(location)
+
+
+@contextmanager
+def storage_errors(
+    action: str, location: str | Path, keep: tuple[type[Exception], ...] = ()
+) -> Iterator[None]:
+    """Turn whatever a storage client raises into a message. Errors of the kinds in `keep` pass through."""
+    try:
+        yield
+    except (TalismanError, MemoryError, *keep):
+        raise
+    except Exception as error:  # each client has errors of its own
+        raise TalismanError(
+            f"Cannot {action} {location}: {error}. Check the location, and your access to it; "
+            "finished work is kept."
+        ) from error
+
+
+def printable(path: str) -> str:
+    """The path as text that can be stored and shown: bytes that are not UTF-8 become escapes."""
+    return path if path.isascii() else path.encode(errors="backslashreplace").decode()
 
 
 def digest(content: bytes) -> str:

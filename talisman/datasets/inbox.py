@@ -1,6 +1,7 @@
 """A folder that fills with images and clips, as a table of candidates."""
 
 import shutil
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,26 +9,49 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from talisman.datasets.images import IMAGE_SUFFIXES, UnreadableImageError
-from talisman.datasets.scan import FileStat, Skipped, list_files, scan_images, stat_file, suffix_of
+from talisman.datasets.images import IMAGE_SUFFIXES, OTHER_MEDIA_SUFFIXES, UnreadableImageError, unread_type
+from talisman.datasets.scan import (
+    NOT_UTF8,
+    READER_VERSION,
+    FileStat,
+    Skipped,
+    list_location,
+    scan_images,
+    stat_file,
+    suffix_of,
+)
 from talisman.datasets.sidecar import read_sidecar
-from talisman.datasets.tables import IMAGES, among, attribute_names
-from talisman.datasets.video import VIDEO_SUFFIXES, extract_frames
+from talisman.datasets.tables import IMAGES, among, attribute_names, attribute_of
+from talisman.datasets.video import VIDEO_SUFFIXES, extract_frames, needs_only_turning
 from talisman.errors import unknown
-from talisman.files import digest_values, read_json, write_json
+from talisman.files import digest_values, printable, read_json, write_json
 from talisman.progress import say, track
+
+MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | OTHER_MEDIA_SUFFIXES
 
 
 @dataclass(frozen=True)
 class Inbox:
     images: pa.Table
-    skipped: list[Skipped]  # cut off, empty or still being written; tried again on the next scan
+    skipped: list[Skipped]  # files and folders that cannot be read; tried again on the next scan
+    found: str = ""  # the media files by kind, from `count_by_kind`
 
     def report_skipped(self) -> None:
+        """Say what was found, and what of it was set aside."""
+        say(f"Found {self.found}" + (f"; set aside {len(self.skipped):,}." if self.skipped else "."))
         for file, reason in self.skipped[:20]:
             say(f"Set aside {file}: {reason}")
         if len(self.skipped) > 20:
             say(f"... and {len(self.skipped) - 20:,} more")
+
+
+def count_by_kind(files: Sequence[FileStat]) -> str:
+    """Such as `12 media files (10 avif, 1 mp4, 1 dng not read)`."""
+    kinds = [
+        f"{count:,} {suffix[1:]}" + " not read" * (suffix in OTHER_MEDIA_SUFFIXES)
+        for suffix, count in Counter(suffix_of(file.path) for file in files).most_common()
+    ]
+    return f"{len(files):,} media file{'s' * (len(files) != 1)}" + (f" ({', '.join(kinds)})" if kinds else "")
 
 
 def scan_inbox(
@@ -38,7 +62,15 @@ def scan_inbox(
     only: Mapping[str, Sequence[str]] | None = None,
 ) -> Inbox:
     """Only new files are opened. `only` keeps the images whose attributes have those values."""
-    files = list_files(location, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
+    media, closed = list_location(location, MEDIA_SUFFIXES)
+    files, others = [], []
+    for file in media:
+        if (suffix := suffix_of(file.path)) in OTHER_MEDIA_SUFFIXES:
+            others.append(Skipped(printable(file.path), unread_type(suffix)))
+        elif printable(file.path) != file.path:
+            others.append(Skipped(printable(file.path), NOT_UTF8))
+        else:
+            files.append(file)
     clips = [file for file in files if suffix_of(file.path) in VIDEO_SUFFIXES]
     clip_of, unreadable = _frames(clips, cache / "frames", frame_seconds)
     stills = [file for file in files if suffix_of(file.path) in IMAGE_SUFFIXES]
@@ -54,7 +86,9 @@ def scan_inbox(
         videos = pa.array([each.get("clip") or each.get("video") for each in attributes], pa.string())
         images = images.drop_columns(["video", "attributes"]).append_column("video", videos)
         images = images.append_column("attributes", pa.array(attributes, IMAGES.field("attributes").type))
-    return Inbox(_matching(images, only or {}), scan.skipped + unreadable)
+    return Inbox(
+        _matching(images, only or {}), closed + scan.skipped + unreadable + others, count_by_kind(media)
+    )
 
 
 def _matching(images: pa.Table, only: Mapping[str, Sequence[str]]) -> pa.Table:
@@ -62,7 +96,7 @@ def _matching(images: pa.Table, only: Mapping[str, Sequence[str]]) -> pa.Table:
     for name, wanted in only.items() if images.num_rows else ():
         if name not in names:
             raise unknown("attribute in `inbox.only`", name, names)
-        values = pc.map_lookup(kept["attributes"], name, "first")
+        values = attribute_of(kept, name)
         kept = kept.filter(among(values, wanted))
         seen = pc.unique(values).drop_null().to_pylist()
         if absent := set(wanted).difference(seen):
@@ -82,12 +116,19 @@ def _frames(
     clip_of, skipped = {}, []
     for clip, home in track(homes.items(), "Sampling clips", len(homes)):
         try:
-            if not (home / "frames.json").exists():
-                write_json(
-                    home / "frames.json",
-                    [frame.name for frame in extract_frames(clip.path, home, every_seconds)],
-                )
-            clip_of.update({str(home / name): clip.path for name in read_json(home / "frames.json")})
+            clip_of.update({str(home / name): clip.path for name in _frame_names(clip, home, every_seconds)})
         except UnreadableImageError as error:
             skipped.append(Skipped(clip.path, error.reason))
     return clip_of, skipped
+
+
+def _frame_names(clip: FileStat, home: Path, every_seconds: float) -> list[str]:
+    index = home / "frames.json"
+    kept = read_json(index) if index.exists() else None
+    if isinstance(kept, dict) and kept.get("format") == READER_VERSION:
+        return kept["frames"]
+    # The first format was a bare list, of frames that had been turned and no more.
+    if not (isinstance(kept, list) and needs_only_turning(clip.path)):
+        kept = [frame.name for frame in extract_frames(clip.path, home, every_seconds)]
+    write_json(index, {"format": READER_VERSION, "frames": kept})
+    return kept

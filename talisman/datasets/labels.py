@@ -9,6 +9,7 @@ from talisman.datasets.records import Labels, Record
 from talisman.datasets.scan import suffix_of
 from talisman.datasets.tree import Tree
 from talisman.errors import TalismanError
+from talisman.files import printable
 
 FORMATS = [voc.FORMAT, bdd.FORMAT, coco.FORMAT, cvat.FORMAT, label_studio.FORMAT, yolo.FORMAT]
 
@@ -24,7 +25,8 @@ def read_labels(path: str | Path) -> Labels:
 def read_tree(tree: Tree) -> Labels:
     files = [tree.given]
     if tree.is_folder:
-        files = [file for file in tree.walk(tree.given) if suffix_of(file) in _LABEL_SUFFIXES]
+        # A folder or zip file that holds nothing but an export is that export, come back.
+        files = _label_files(tree, with_exports=False) or _label_files(tree, with_exports=True)
         for known in FORMATS:
             files = known.narrow(tree, files)
 
@@ -56,8 +58,14 @@ def read_tree(tree: Tree) -> Labels:
             f"Found no labels in {tree.given}. Give a label file or folder in one of: {names}."
         )
     _settle_splits(records)
+    if tree.closed:
+        counts[f"folders that cannot be read, such as {printable(tree.closed[0])}"] = len(tree.closed)
     files = sorted(tree.files_read.keys() - unrelated)
     return Labels(tree.given, next(iter(examples)), records, counts, files, sorted(classes - {""}))
+
+
+def _label_files(tree: Tree, with_exports: bool) -> list[str]:
+    return [file for file in tree.walk(tree.given, with_exports) if suffix_of(file) in _LABEL_SUFFIXES]
 
 
 def _settle_splits(records: list[Record]) -> None:

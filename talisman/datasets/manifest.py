@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from talisman.datasets.labels import read_tree
 from talisman.datasets.locating import locate_images
-from talisman.datasets.scan import FileStat, absolute, examine_files, stat_file
-from talisman.datasets.tree import Tree, list_folder
+from talisman.datasets.scan import READER_VERSION, FileStat, absolute, examine_files, stat_file
+from talisman.datasets.tree import Tree
+from talisman.datasets.walking import list_folder
 from talisman.errors import TalismanError
-from talisman.files import digest_file, digest_values, write_text
+from talisman.files import digest_file, digest_values, printable, write_text
 
 SCAN_CACHE = "scan.parquet"  # in `cache_dir`; give it to `read_dataset` too, and images are hashed once
 MANIFEST = pa.schema([("name", pa.string()), ("path", pa.string()), ("digest", pa.string())])
@@ -44,7 +45,9 @@ def dataset_files(path: Path, cache_dir: Path) -> pa.Table:
         raise TalismanError(f"{error.filename} went away while it was being read. Run again.") from error
     root = tree.given if Path(tree.given).is_dir() else posixpath.dirname(tree.given)
     rows = sorted((_relative(file, root), file, digest) for file, digest in digests.items() if digest)
-    manifest = {column: [row[index] for row in rows] for index, column in enumerate(MANIFEST.names)}
+    manifest = {
+        column: [printable(row[index]) for row in rows] for index, column in enumerate(MANIFEST.names)
+    }
 
     listings = {folder: names for folder, names in tree.listings.items() if not tree.in_archive(folder)}
     stats = [*tree.files_read.values(), *images]
@@ -55,7 +58,7 @@ def dataset_files(path: Path, cache_dir: Path) -> pa.Table:
 
 
 def _state(listings: dict[str, dict[str, bool]], stats: list[FileStat]) -> str:
-    return digest_values(listings, stats)
+    return digest_values(READER_VERSION, listings, stats)
 
 
 def _relative(file: str, root: str) -> str:

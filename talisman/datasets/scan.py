@@ -2,26 +2,33 @@
 
 import os
 import posixpath
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from talisman.datasets.images import UnreadableImageError, read_image_bytes, upright_size
 from talisman.datasets.tables import IMAGES
+from talisman.datasets.walking import OWN_FOLDER_MARK as OWN_FOLDER_MARK
+from talisman.datasets.walking import enter_path, list_folder, walk
 from talisman.errors import TalismanError
-from talisman.files import digest, is_url, open_filesystem
+from talisman.files import digest, is_url, open_filesystem, printable, storage_errors
 from talisman.parquet import read_table, write_table
 from talisman.progress import track
 
-OWN_FOLDER_MARK = ".talisman"  # in workspaces and output folders, whose files are never input
+READER_VERSION = 2  # raise it when files come to be read differently, so that what was cached of them goes
 MAX_IMAGE_BYTES = 512 * 2**20
 
+NOT_UTF8 = "its name, or a folder's above it, is not UTF-8; rename it"
+
+_BUCKET_PROTOCOLS = ("s3", "s3a", "gs", "gcs", "az", "abfs")
 _FILES_BETWEEN_SAVES = 20_000
+_READER = "reader_version"  # a last column of the cache
 _CACHE = pa.schema(
     [
         ("path", pa.string()),
@@ -44,6 +51,13 @@ class FileStat(NamedTuple):
 class Skipped(NamedTuple):
     file: str
     reason: str
+
+
+class Listing(NamedTuple):
+    """What a folder or URL holds."""
+
+    files: list[FileStat]
+    closed: list[Skipped]  # folders that could not be entered
 
 
 class Examined(NamedTuple):
@@ -85,61 +99,57 @@ def suffix_of(name: str) -> str:
 
 def list_files(folder_or_url: str | Path, suffixes: Collection[str]) -> list[FileStat]:
     """The files at any depth whose suffix, in lower case, is one of `suffixes`; sorted by path."""
+    return list_location(folder_or_url, suffixes).files
+
+
+def list_location(folder_or_url: str | Path, suffixes: Collection[str]) -> Listing:
+    """As `list_files`, with the folders that could not be entered."""
     location = str(folder_or_url)
-    try:
-        found = _list_url(location, suffixes) if is_url(location) else _list_folder(location, suffixes)
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise TalismanError(f"There is no folder {location}. Check the path.") from error
-    except TalismanError:
-        raise
-    except Exception as error:  # each storage client has errors of its own
-        raise TalismanError(
-            f"Cannot list {location}: {error}. Check the location, and your access to it."
-        ) from error
-    return sorted(found)
+    with storage_errors("list", location):
+        try:
+            files, closed = (_list_url if is_url(location) else _list_disk)(location, suffixes)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise TalismanError(f"There is no folder {location}. Check the path.") from error
+    return Listing(sorted(files), sorted(closed))
 
 
-def _list_folder(root: str, suffixes: Collection[str]) -> list[FileStat]:
-    found: list[FileStat] = []
-
-    def visit(folder: str, above: frozenset[Path]) -> None:
-        real = Path(folder).resolve()
-        if real in above:
-            return
-        with os.scandir(folder) as listing:
-            entries = list(listing)
-        if above and any(entry.name == OWN_FOLDER_MARK for entry in entries):
-            return
-        for entry in entries:
-            if entry.name.startswith("."):
-                continue
-            # Files come and go in an inbox, links dangle, and `lost+found` cannot be entered.
-            with suppress(OSError):
-                if entry.is_dir():
-                    visit(entry.path, above | {real})
-                elif suffix_of(entry.name) in suffixes and entry.is_file():
-                    stat = entry.stat()
-                    found.append(FileStat(entry.path, stat.st_size, stat.st_mtime_ns))
-
-    visit(absolute(root), frozenset())
-    return found
+def _list_disk(location: str, suffixes: Collection[str]) -> Listing:
+    root = absolute(location)
+    errors: dict[str, OSError] = {}
+    paths = walk(root, lambda folder: list_folder(folder, errors))
+    files = [stat_file(path) for path in paths if suffix_of(path) in suffixes]
+    if root in errors:
+        raise errors[root]
+    closed = [
+        Skipped(printable(folder), f"the folder cannot be read ({error.strerror})")
+        for folder, error in errors.items()
+        if not isinstance(error, FileNotFoundError)  # folders come and go in an inbox
+    ]
+    return Listing(files, closed)
 
 
-def _list_url(url: str, suffixes: Collection[str]) -> list[FileStat]:
+def _list_url(url: str, suffixes: Collection[str]) -> Listing:
     filesystem, root = open_filesystem(url)
-    if not filesystem.isdir(root):
+    url, root = url.rstrip("/"), root.rstrip("/")
+    details = {
+        url + path.removeprefix(root): info
+        for path, info in filesystem.find(root, detail=True).items()
+        if path.startswith(f"{root}/")
+    }
+    # In a bucket, a folder vanishes with its last object.
+    must_exist = root.partition("/")[0] if url.partition("://")[0] in _BUCKET_PROTOCOLS else root
+    if not details and not filesystem.isdir(must_exist):
         raise FileNotFoundError(url)
-    root = root.rstrip("/")
-    details = {path.removeprefix(root): info for path, info in filesystem.find(root, detail=True).items()}
-    marked = {name.partition(f"/{OWN_FOLDER_MARK}")[0] for name in details if f"/{OWN_FOLDER_MARK}" in name}
-    own_folders = tuple(f"{folder}/" for folder in marked if folder)
+    listings: dict[str, dict[str, bool]] = defaultdict(dict)
+    for path in details:
+        enter_path(listings, url, path[len(url) + 1 :].split("/"))
     found = []
-    for name, info in details.items():
-        if suffix_of(name) in suffixes and "/." not in name and not name.startswith(own_folders):
+    for path in walk(url, listings.__getitem__, real_path=str):
+        if suffix_of(path) in suffixes:
             # S3 gives the time in its listing; asking for it is a request a file.
-            modified = info.get("LastModified") or filesystem.modified(root + name)
-            found.append(FileStat(url.rstrip("/") + name, info["size"], int(modified.timestamp() * 1e9)))
-    return found
+            modified = details[path].get("LastModified") or filesystem.modified(root + path.removeprefix(url))
+            found.append(FileStat(path, details[path]["size"], int(modified.timestamp() * 1e9)))
+    return Listing(found, [])
 
 
 def scan_images(files: Sequence[FileStat], cache: Path | None = None, forget_others: bool = False) -> Scan:
@@ -149,7 +159,7 @@ def scan_images(files: Sequence[FileStat], cache: Path | None = None, forget_oth
     skipped = []
     for file in examine_files(files, cache, forget_others):
         if file.problem or not file.digest:
-            skipped.append(Skipped(file.path, str(file.problem)))
+            skipped.append(Skipped(printable(file.path), str(file.problem)))
         else:
             ids[file.path] = file.digest
             distinct.setdefault(file.digest, file)
@@ -192,11 +202,10 @@ def examine_files(
 
 
 def _examine(file: FileStat) -> Examined:
-    printable = file.path.encode(errors="replace").decode()
     content_digest = None
     try:
-        if printable != file.path:
-            raise UnreadableImageError(printable, "its name is not UTF-8; rename it")
+        if printable(file.path) != file.path:
+            raise UnreadableImageError(file.path, NOT_UTF8)
         if file.size > MAX_IMAGE_BYTES:
             raise UnreadableImageError(file.path, f"it is larger than {MAX_IMAGE_BYTES // 2**20} MiB")
         content = read_image_bytes(file.path)
@@ -213,8 +222,13 @@ def _read_cache(cache: Path | None) -> dict[str, Examined]:
         table = read_table(cache)
     except (FileNotFoundError, TalismanError):
         return {}
+    is_current = _READER in table.column_names and table[_READER][0].as_py() == READER_VERSION
+    table = table.select([name for name in table.column_names if name != _READER])
     if not table.schema.equals(_CACHE):
         return {}
+    if not is_current:  # more files can be read now, and some TIFFs have another size
+        is_tiff = pc.match_substring_regex(table["path"], r"\.tiff?$", ignore_case=True)
+        table = table.filter(pc.and_(table["problem"].is_null(), pc.invert(is_tiff)))
     columns = [column.to_numpy().tolist() for column in table.columns]
     return dict(zip(columns[0], map(Examined._make, zip(*columns, strict=True)), strict=True))
 
@@ -223,4 +237,5 @@ def _write_cache(cache: Path, files: Collection[Examined]) -> None:
     # A file that could not be opened may open next time with the same size and time.
     rows = [file for file in files if file.digest]
     if rows:
-        write_table(cache, pa.table(list(zip(*rows, strict=True)), schema=_CACHE))
+        table = pa.table(list(zip(*rows, strict=True)), schema=_CACHE)
+        write_table(cache, table.append_column(_READER, pa.repeat(READER_VERSION, len(rows))))

@@ -58,6 +58,11 @@ def attribute_names(images: pa.Table) -> set[str]:
     return {name for chunk in images["attributes"].chunks for name in chunk.keys.unique().tolist()}
 
 
+def attribute_of(images: pa.Table, name: str) -> pa.ChunkedArray:
+    """Each image's value of the attribute, or null."""
+    return pc.map_lookup(images["attributes"], name, "first")
+
+
 def paths_of(images: pa.Table) -> dict[str, str]:
     return dict(zip(images["image_id"].to_pylist(), images["path"].to_pylist(), strict=True))
 
@@ -115,7 +120,7 @@ class Dataset:
 
     def attribute(self, name: str) -> pa.ChunkedArray:
         """Each image's value of the attribute, or null."""
-        return pc.map_lookup(self.images["attributes"], name, "first")
+        return attribute_of(self.images, name)
 
     def only(self, image_ids: Iterable[str]) -> "Dataset":
         return self._with_images(rows_of(self.images, image_ids))

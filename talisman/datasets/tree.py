@@ -5,11 +5,11 @@ and read, which is exactly what the result depends on.
 """
 
 import json
-import os
 import posixpath
+import unicodedata
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -18,7 +18,8 @@ from defusedxml import DefusedXmlException, ElementTree
 from ruamel.yaml import YAMLError
 
 from talisman.datasets.images import IMAGE_SUFFIXES
-from talisman.datasets.scan import OWN_FOLDER_MARK, FileStat, absolute, stat_file, suffix_of
+from talisman.datasets.scan import FileStat, absolute, stat_file, suffix_of
+from talisman.datasets.walking import enter_path, list_folder, walk
 from talisman.errors import TalismanError
 from talisman.yaml_text import MAX_YAML_BYTES, parse_yaml
 
@@ -37,6 +38,8 @@ class Tree:
         self.listings: dict[str, dict[str, bool]] = {}  # folder -> name -> whether that is a folder
         self.files_read: dict[str, FileStat] = {}
         self.memo: dict[Any, Any] = {}  # for what a format works out once for many files
+        self._errors: dict[str, OSError] = {}  # of the folders that could not be listed
+        self._spellings: dict[str, dict[str, list[str]]] = {}  # folder -> folded name -> names
         self._members: dict[str, zipfile.ZipInfo] = {}
         self._archive: zipfile.ZipFile | None = None
         self.is_folder = Path(self.given).is_dir()
@@ -54,26 +57,41 @@ class Tree:
         return self._archive is not None and f"{path}/".startswith(f"{self.given}/")
 
     def entries(self, folder: str) -> dict[str, bool]:
+        """Name -> whether it is a folder. A folder that is absent or closed to us is empty."""
         if folder not in self.listings:
-            self.listings[folder] = list_folder(folder)
+            self.listings[folder] = list_folder(folder, self._errors)
         return self.listings[folder]
+
+    @property
+    def closed(self) -> list[str]:
+        """The folders of the dataset that could not be entered."""
+        closed = (folder for folder, error in self._errors.items() if isinstance(error, PermissionError))
+        return [folder for folder in closed if f"{folder}/".startswith(f"{self.given}/")]
+
+    def respelled(self, path: str) -> str:
+        """The path as it is on disk, where it differs only in letter case or in how accents are encoded."""
+        folder, name = posixpath.split(path)
+        if not name:
+            return path
+        if not self.entries(folder):
+            folder = self.respelled(folder)
+        if name not in self.entries(folder):
+            if folder not in self._spellings:
+                self._spellings[folder] = defaultdict(list)
+                for other in self.entries(folder):
+                    self._spellings[folder][_folded(other)].append(other)
+            names = self._spellings[folder].get(_folded(name), [])
+            name = names[0] if len(names) == 1 else name
+        return posixpath.join(folder, name)
 
     def is_file(self, path: str) -> bool:
         folder, name = posixpath.split(path)
         return self.entries(folder).get(name) is False and not (self.is_folder and path == self.given)
 
-    def walk(self, folder: str, above: tuple[Path, ...] = ()) -> Iterator[str]:
+    def walk(self, folder: str, with_exports: bool = False) -> list[str]:
         """The files below `folder`, in order, without hidden ones and Talisman's own."""
-        real = Path(folder).resolve()
-        if real in above or (above and OWN_FOLDER_MARK in self.entries(folder)):
-            return
-        for name, is_folder in sorted(self.entries(folder).items()):
-            if name.startswith(".") or name == "__MACOSX":
-                continue
-            if not is_folder:
-                yield f"{folder}/{name}"
-            elif len(above) < MAX_FOLDER_DEPTH:
-                yield from self.walk(f"{folder}/{name}", (*above, real))
+        files = walk(folder, self.entries, max_depth=MAX_FOLDER_DEPTH, with_exports=with_exports)
+        return sorted(files, key=lambda file: file.split("/"))
 
     def read(self, path: str, limit: int = MAX_LABEL_BYTES) -> bytes:
         member = self._members.get(path)
@@ -141,17 +159,8 @@ class Tree:
         self._archive, self.is_folder = archive, True
         for member in members:
             parts = posixpath.normpath("/" + member.filename.replace("\\", "/")).strip("/").split("/")
-            path = self.given
-            for depth, part in enumerate(parts, start=1):
-                self.listings.setdefault(path, {})[part] = depth < len(parts)
-                path = f"{path}/{part}"
-            self._members[path] = member
+            self._members[enter_path(self.listings, self.given, parts)] = member
 
 
-def list_folder(folder: str) -> dict[str, bool]:
-    """Name -> whether it is a folder. A folder that is absent or closed to us is empty."""
-    try:
-        with os.scandir(folder) as entries:
-            return {entry.name: entry.is_dir() for entry in entries if entry.is_dir() or entry.is_file()}
-    except (OSError, ValueError):
-        return {}
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -4,13 +4,12 @@ import shutil
 from collections.abc import Iterator
 from functools import cached_property, reduce
 
-from talisman.datasets.images import IMAGE_SUFFIXES
+from talisman.datasets.inbox import MEDIA_SUFFIXES, count_by_kind
 from talisman.datasets.manifest import SCAN_CACHE
 from talisman.datasets.reading import read_dataset
-from talisman.datasets.scan import list_files
+from talisman.datasets.scan import Listing, list_location
 from talisman.datasets.tables import Dataset, xyxy_of
 from talisman.datasets.targets import Target
-from talisman.datasets.video import VIDEO_SUFFIXES
 from talisman.detector_files import DetectorFiles
 from talisman.errors import TalismanError
 from talisman.evaluation.detections import detect
@@ -49,11 +48,12 @@ class _Checks:
         )
 
     @cached_property
+    def _inbox(self) -> Listing:
+        return list_location(self._workspace.resolve(self._workspace.fleet.inbox.location), MEDIA_SUFFIXES)
+
+    @property
     def _pool_size(self) -> int:
-        if not self._workspace.is_fleet:
-            return len(self._labels)
-        inbox = self._workspace.resolve(self._workspace.fleet.inbox.location)
-        return len(list_files(inbox, IMAGE_SUFFIXES | VIDEO_SUFFIXES))
+        return len(self._inbox.files if self._workspace.is_fleet else self._labels)
 
     def device(self) -> str:
         hardware = Hardware.choose(self._settings.device, self._settings.precision)
@@ -62,7 +62,11 @@ class _Checks:
     def data(self) -> str:
         for target in self._settings.targets:
             Target.parse(target).check(self._labels)
-        return f"{len(self._labels):,} labelled images, and {self._pool_size:,} files to pick from"
+        found = f"{len(self._labels):,} labelled images"
+        if not self._workspace.is_fleet:
+            return found
+        closed = "".join(f"; {folder}: {reason}" for folder, reason in self._inbox.closed[:3])
+        return f"{found}, and {count_by_kind(self._inbox.files)} to pick from{closed}"
 
     def classes(self) -> str:
         if not self._checkpoint:

@@ -17,7 +17,7 @@ FILES = [
     "a/._c.png",
     ".hidden/d.jpg",
     "notes.txt",
-    "out/.talisman",
+    "out/.talisman-export",
     "out/e.jpg",
     ".talisman",
 ]
