@@ -43,6 +43,7 @@ class Record:
     disputed: bool = False  # people labelled it differently; `boxes` are the latest
     folders: tuple[str, ...] = ()  # where the image may be, likeliest first
     stem: str | None = None  # of the label file, in formats that name it after the image
+    origin: str | None = None  # names the annotation, if the tool does: a later version replaces it whole
 
     def __post_init__(self) -> None:
         if self.boxes and self.status == "unmarked":
