@@ -15,6 +15,7 @@ from talisman.datasets.tables import BOXES
 REVERSED = "boxes with reversed corners, mended"
 CLIPPED = "boxes past the image's edge, clipped"
 DROPPED = "boxes with no area inside the image, dropped"
+SPECKS = "boxes within the image's first pixel, dropped"
 RESCALED = "images of another size than their labels declare, boxes scaled"
 TURNED = "images labelled without their EXIF rotation, boxes turned"
 
@@ -68,9 +69,13 @@ def box_table(images: Sequence[Placed], counts: Counter[str]) -> pa.Table:
         past_edge = ((low < -_ROUNDING * sides) | (high > (1 + _ROUNDING) * sides)).any(axis=1)
         low, high = low.clip(0, sides).astype(np.float32), high.clip(0, sides).astype(np.float32)
     kept = (high > low).all(axis=1) & np.isfinite(corners).all(axis=1)
+    # Most likely these are fractions among pixels, and there is no telling.
+    specks = kept & (high < 1.5).all(axis=1) & (sides > 2).all(axis=1)
+    counts[SPECKS] += int(specks.sum())
+    counts[DROPPED] += int((~kept).sum())
+    kept &= ~specks
     counts[REVERSED] += int((kept & (first > second).any(axis=1)).sum())
     counts[CLIPPED] += int((kept & past_edge).sum())
-    counts[DROPPED] += int((~kept).sum())
     columns = [
         pa.array([image.image_id for image in images], pa.string()).take(owner),
         [box.label for box in boxes],

@@ -21,7 +21,7 @@ from talisman.datasets.scan import (
     suffix_of,
 )
 from talisman.datasets.sidecar import read_sidecar
-from talisman.datasets.tables import IMAGES, among, attribute_names, attribute_of
+from talisman.datasets.tables import IMAGES, among, attribute_names, attribute_of, rows_except
 from talisman.datasets.video import VIDEO_SUFFIXES, extract_frames, needs_only_turning
 from talisman.errors import unknown
 from talisman.files import digest_values, printable, read_json, write_json
@@ -34,7 +34,8 @@ MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | OTHER_MEDIA_SUFFIXES
 class Inbox:
     images: pa.Table
     skipped: list[Skipped]  # files and folders that cannot be read; tried again on the next scan
-    found: str = ""  # the media files by kind, from `count_by_kind`
+    filtered: pa.Table  # the images that `only` left out
+    found: str  # the media files by kind, from `count_by_kind`
 
     def report_skipped(self) -> None:
         """Say what was found, and what of it was set aside."""
@@ -86,8 +87,10 @@ def scan_inbox(
         videos = pa.array([each.get("clip") or each.get("video") for each in attributes], pa.string())
         images = images.drop_columns(["video", "attributes"]).append_column("video", videos)
         images = images.append_column("attributes", pa.array(attributes, IMAGES.field("attributes").type))
+    kept = _matching(images, only or {})
+    filtered = rows_except(images, kept["image_id"]) if len(kept) < len(images) else images[:0]
     return Inbox(
-        _matching(images, only or {}), closed + scan.skipped + unreadable + others, count_by_kind(media)
+        kept, closed + scan.skipped + unreadable + others, filtered, count_by_kind(media)
     )
 
 

@@ -3,15 +3,17 @@
 from collections import Counter
 from pathlib import Path
 
-from talisman.datasets.formats import bdd, coco, cvat, label_studio, voc, yolo
-from talisman.datasets.formats.common import Source
+from talisman.datasets.formats import bdd, coco, cvat, fiftyone, label_studio, labelme, voc, yolo
+from talisman.datasets.formats.common import Source, are_fractions
 from talisman.datasets.records import Labels, Record
 from talisman.datasets.scan import suffix_of
 from talisman.datasets.tree import Tree
 from talisman.errors import TalismanError
 from talisman.files import printable
 
-FORMATS = [voc.FORMAT, bdd.FORMAT, coco.FORMAT, cvat.FORMAT, label_studio.FORMAT, yolo.FORMAT]
+FORMATS = [voc.FORMAT, bdd.FORMAT, coco.FORMAT, cvat.FORMAT, label_studio.FORMAT]
+FORMATS += [labelme.FORMAT, fiftyone.FORMAT, yolo.FORMAT]
+FRACTIONS = "images whose boxes are in fractions of their sides, not in pixels, boxes scaled"
 
 _LABEL_SUFFIXES = {".json", ".xml", ".yaml", ".yml", ".txt", ".data", ".names", ".labels"}
 
@@ -46,7 +48,7 @@ def read_tree(tree: Tree) -> Labels:
         if len(examples) > 1:
             both = " and ".join(f"{name} ({example})" for name, example in examples.items())
             raise TalismanError(f"{tree.given} holds labels in both {both}. Give the file or folder of one.")
-        records += found.read(source)
+        records += _with_fractions_marked(found.read(source), source)
     if not examples and results:
         raise TalismanError(
             f"{results} is a list of COCO results: a model's output, not labels. "
@@ -66,6 +68,27 @@ def read_tree(tree: Tree) -> Labels:
 
 def _label_files(tree: Tree, with_exports: bool) -> list[str]:
     return [file for file in tree.walk(tree.given, with_exports) if suffix_of(file) in _LABEL_SUFFIXES]
+
+
+def _with_fractions_marked(records: list[Record], source: Source) -> list[Record]:
+    """Converters leave fractions in formats that want pixels. No object is a pixel wide, in the very corner."""
+    in_pixels = [record for record in records if record.boxes and not record.relative]
+    small = [
+        record
+        for record in in_pixels
+        if all(-0.5 < value < 1.5 for box in record.boxes for value in box[1:5])
+    ]
+    if not any(are_fractions(box[1:5]) for record in small for box in record.boxes):
+        return records
+    for record in small:
+        if any(max(box.x2, box.y2) > 1.05 for box in record.boxes):
+            raise TalismanError(
+                f"{source.path}: the boxes of {record.name} are fractions, but pass the image's edge, as they "
+                "do when x and y are a box's centre. Write its top left corner, in pixels."
+            )
+        record.relative = True
+    source.counts[FRACTIONS] += len(small)
+    return records
 
 
 def _settle_splits(records: list[Record]) -> None:

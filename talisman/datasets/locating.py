@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from talisman.datasets.images import IMAGE_SUFFIXES
+from talisman.datasets.images import IMAGE_SUFFIXES, OTHER_MEDIA_SUFFIXES, unread_type
 from talisman.datasets.names import image_stem, loose_name, spellings
 from talisman.datasets.records import Labels, Record
 from talisman.datasets.scan import Skipped, suffix_of
 from talisman.datasets.tree import Tree
+from talisman.files import printable
 
 NOT_FOUND = "the image was not found"
 ZIPPED = "the image is inside a zip file; unzip it and give the folder"
@@ -32,10 +33,11 @@ def locate_images(tree: Tree, labels: Labels) -> Located:
     located = Located([], [])
     for record, (path, as_written) in zip(records, results, strict=True):
         if path is None or tree.in_archive(path):
-            located.missing.append((record, Skipped(record.name, ZIPPED if path else NOT_FOUND)))
+            reason = ZIPPED if path else finder.why_not(record)
+            located.missing.append((record, Skipped(printable(record.name), reason)))
         elif not as_written and len(claims[path]) > 1:
             # `left/1.jpg` and `right/1.jpg` cannot both be the `1.jpg` that was found.
-            located.missing.append((record, Skipped(record.name, AMBIGUOUS)))
+            located.missing.append((record, Skipped(printable(record.name), AMBIGUOUS)))
         else:
             located.found.append((record, path))
     return located
@@ -45,6 +47,7 @@ class _Finder:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._by_loose_name: dict[str, dict[str, list[str]]] = {}  # of each folder
+        self._unread: dict[str, dict[str, str]] = {}  # folder -> stem -> suffix of a type that is not read
         beside = posixpath.dirname(tree.given)
         self._beside_archive = (beside, f"{beside}/images") if tree.in_archive(tree.given) else ()
 
@@ -59,7 +62,23 @@ class _Finder:
                 if similar := self._similar(path, record.name):
                     same_stem = image_stem(similar) == image_stem(path)
                     return similar, as_written and same_stem and suffix_of(name) not in IMAGE_SUFFIXES
+        for path, as_written in _places(record.name, folders):
+            if path.startswith(folders) and self._tree.is_file(path := self._tree.respelled(path)):
+                return path, as_written
         return None, False
+
+    def why_not(self, record: Record) -> str:
+        """Why `find` found nothing."""
+        stem = record.stem or image_stem(posixpath.basename(record.name))
+        for folder in record.folders:
+            if folder not in self._unread:
+                names = (posixpath.splitext(name) for name in self._tree.entries(folder))
+                self._unread[folder] = {
+                    name: end.lower() for name, end in names if end.lower() in OTHER_MEDIA_SUFFIXES
+                }
+            if suffix := self._unread[folder].get(stem):
+                return unread_type(suffix)
+        return NOT_FOUND
 
     def _similar(self, path: str, written: str) -> str | None:
         """The one image in the same folder whose name differs only in ways that tools change."""

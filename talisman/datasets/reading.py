@@ -14,6 +14,7 @@ from talisman.datasets.scan import Skipped, scan_images, stat_file
 from talisman.datasets.tables import IMAGES, Dataset
 from talisman.datasets.tree import Tree
 from talisman.errors import TalismanError
+from talisman.files import printable
 
 MODEL_OUTPUT = "images whose boxes carry a confidence, so are a model's output and not people's labels"
 
@@ -84,7 +85,7 @@ def join_images(labels: Labels, located: Located, cache: Path | None) -> Reading
                 "width": sizes[image_id][0],
                 "height": sizes[image_id][1],
                 "split": next((split for split in ("test", "train") if split in splits), None),
-                "video": record.video,
+                "video": record.video and printable(record.video),
                 "attributes": record.attributes,
             }
         )

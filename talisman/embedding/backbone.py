@@ -1,18 +1,23 @@
 """A frozen timm model, made fast: images in, a grid of patch features and a scene vector out."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from timm.layers import Attention, LayerScale, Mlp, resample_abs_pos_embed
-from timm.models.vision_transformer import VisionTransformer
+from timm.layers import Attention, LayerScale, Mlp, PatchEmbed, resample_abs_pos_embed, to_2tuple
+from timm.models.vision_transformer import Block, VisionTransformer
 from torch import nn
 
 from talisman.errors import TalismanError
 from talisman.files import read_json
 from talisman.hardware import Hardware, reuse_freed_memory
+
+_FAMILIES = (
+    "ViT (DINOv2, DINOv3, CLIP, SigLIP), DeiT, EVA, BEiT, Swin, MaxViT, ConvNeXt, ResNet and EfficientNet"
+)
 
 
 class Backbone:
@@ -20,8 +25,12 @@ class Backbone:
         reuse_freed_memory()
         self.hardware = hardware
         self.model = _load(config_file, weights_file).eval().requires_grad_(False)
-        self._is_plain_vit = type(self.model) is VisionTransformer
-        self.stride = self.model.patch_embed.patch_size[0] if hasattr(self.model, "cls_token") else 32
+        self._is_plain_vit = _is_plain_vit(self.model)
+        patch_size = getattr(getattr(self.model, "patch_embed", None), "patch_size", None)
+        self.stride = to_2tuple(patch_size)[0] if patch_size and hasattr(self.model, "cls_token") else 32
+        self._fixed_size: tuple[int, int] | None = None  # (height, width), for a model that takes no other
+        if not self._is_plain_vit:
+            self._choose_input_size(config_file.parent)
         if self._is_plain_vit:
             self._trained_positions = self.model.pos_embed.data.clone(), self.model.patch_embed.grid_size
             self._positions: dict[tuple[int, int], torch.Tensor] = {}
@@ -38,17 +47,53 @@ class Backbone:
     @torch.inference_mode()
     def __call__(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """uint8 (n, 3, h, w) to patch features (n, rows, columns, d) and scene vectors (n, d)."""
-        grid = pixels.shape[2] // self.stride, pixels.shape[3] // self.stride
         if self._is_plain_vit:
-            self._use_positions_for(grid)
-        features = self.model.forward_features(((pixels - self._mean) / self._std).to(self.hardware.dtype))
+            self._use_positions_for((pixels.shape[2] // self.stride, pixels.shape[3] // self.stride))
+        return self._features(((pixels - self._mean) / self._std).to(self.hardware.dtype))
+
+    def _features(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """As `__call__`, from normalised images."""
+        if self._fixed_size:  # boxes are fractions of the image, so squashing it moves none
+            resized = nn.functional.interpolate(
+                images.float(), self._fixed_size, mode="bilinear", antialias=True
+            )
+            images = resized.to(images.dtype)
+        features = self.model.forward_features(images)
         if features.ndim == 3:
-            patches = features[:, self.model.num_prefix_tokens :].unflatten(1, grid)
-            return patches, features[:, 0] if self.model.num_prefix_tokens else features.mean(1)
-        patches = (
-            features if getattr(self.model, "output_fmt", "") == "NHWC" else features.permute(0, 2, 3, 1)
+            prefix = getattr(
+                self.model, "num_prefix_tokens", int(getattr(self.model, "cls_token", None) is not None)
+            )
+            # The tokens tile the image in squares, of a size that not every model states.
+            side = (images.shape[2] * images.shape[3] / (features.shape[1] - prefix)) ** 0.5
+            grid = round(images.shape[2] / side), round(images.shape[3] / side)
+            patches = features[:, prefix:].unflatten(1, grid)
+            return patches, features[:, 0] if prefix else features.mean(1)
+        is_channels_last = getattr(self.model, "output_fmt", "") == "NHWC" or (
+            features.shape[1] != self.model.num_features == features.shape[3]
         )
+        patches = features if is_channels_last else features.permute(0, 2, 3, 1)
         return patches, patches.mean((1, 2))
+
+    @torch.no_grad()
+    def _choose_input_size(self, folder: Path) -> None:
+        """Try images of any shape, then the size that the model was trained at, and else refuse it."""
+        config = self.model.pretrained_cfg
+        trained = config["input_size"][1], config["input_size"][2]
+        beyond = max(trained) // self.stride + 2  # some take any shape, but only up to their own
+        any_shapes = [(rows * self.stride, columns * self.stride) for rows, columns in ((3, 5), (beyond, 1))]
+        problem = "it gives no grid of features"
+        for fixed_size, shapes in ((None, any_shapes), (trained, [trained])):
+            self._fixed_size = fixed_size
+            try:
+                grids = [self._features(torch.zeros(1, 3, *shape))[0] for shape in shapes]
+            except Exception as error:  # each family fails in a way of its own
+                problem = str(error) or type(error).__name__
+                continue
+            if grids[0].ndim == 4 and min(grids[0].shape[1:3]) > 1:
+                return
+        raise TalismanError(
+            f"The model in {folder} cannot describe regions ({problem}). Set `embed.model` to one of: {_FAMILIES}."
+        )
 
     def _use_positions_for(self, grid: tuple[int, int]) -> None:
         """timm would resample the position embeddings on every call."""
@@ -64,17 +109,33 @@ def _load(config_file: Path, weights_file: Path) -> Any:
     try:
         config = read_json(config_file)
         name, settings = config["architecture"], config.get("pretrained_cfg", {})
-        return timm.create_model(
+        create = partial(
+            timm.create_model,
             name,
             pretrained=True,
             pretrained_cfg={**settings, "file": str(weights_file), "custom_load": False},
-            num_classes=0,
-            **({"dynamic_img_size": True} if name.startswith(("vit", "deit", "eva")) else {}),
+            **{**config.get("model_args", {}), "num_classes": 0},
         )
+        if name.startswith(("vit", "deit", "eva", "flexivit", "aimv2")):
+            with suppress(TypeError):  # not every relative of ViT has the option
+                return create(dynamic_img_size=True)
+        return create()
     except Exception as error:  # timm has an error of its own for every way a model can be wrong
         raise TalismanError(
-            f"timm cannot load the model in {config_file.parent} ({error}). Check `embed.model`."
+            f"timm cannot load the model in {config_file.parent} ({error}). "
+            f"Set `embed.model` to one of: {_FAMILIES}."
         ) from error
+
+
+def _is_plain_vit(model: Any) -> bool:
+    """Whether it has just the parts that the faster code replaces."""
+    return (
+        type(model) is VisionTransformer
+        and model.dynamic_img_size
+        and model.pos_embed is not None
+        and type(model.patch_embed) is PatchEmbed
+        and all(type(block) is Block and hasattr(block.mlp, "fc2") for block in model.blocks)
+    )
 
 
 def _streamline(model: Any, hardware: Hardware) -> None:
@@ -83,7 +144,8 @@ def _streamline(model: Any, hardware: Hardware) -> None:
         for name, linear in (("ls1", block.attn.proj), ("ls2", block.mlp.fc2)):
             if isinstance(scale := getattr(block, name), LayerScale):
                 linear.weight *= scale.gamma[:, None]
-                linear.bias *= scale.gamma
+                if linear.bias is not None:
+                    linear.bias *= scale.gamma
                 setattr(block, name, nn.Identity())
         if hardware.dtype == torch.bfloat16 and type(block.attn) is Attention:
             block.attn.forward = partial(_attend, block.attn)

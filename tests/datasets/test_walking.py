@@ -96,3 +96,10 @@ def test_the_first_releases_cache_is_kept_but_for_what_is_read_differently(tmp_p
     monkeypatch.setattr(scan, "read_image_bytes", lambda path: opened.append(path) or read(path))
     assert scan_images(files, cache) == scan_images(files, cache) == right
     assert sorted(opened) == [file.path for file in files[1:]]
+
+
+def test_the_images_that_a_filter_leaves_out_are_kept_apart(tmp_path):
+    front, rear = (str(write_image(tmp_path / name)) for name in ("a.jpg", "b.jpg"))
+    sidecar = write(tmp_path / "side.csv", "file,camera\na.jpg,front\nb.jpg,rear")
+    found = scan_inbox(str(tmp_path), tmp_path / ".talisman", 1, sidecar, {"camera": ["front"]})
+    assert (found.images["path"].to_pylist(), found.filtered["path"].to_pylist()) == ([front], [rear])

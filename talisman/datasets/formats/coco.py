@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import AliasChoices, BeforeValidator, Field
+from pydantic import AliasChoices, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from talisman.datasets.formats.common import (
     NO_CLASS,
@@ -65,6 +65,11 @@ class _Annotation(Entry):
 
 class _Polygons(Entry):
     segmentation: list[list[float]]
+
+
+class _Mask(Entry):
+    size: tuple[PositiveInt, PositiveInt]  # height and width
+    counts: str | list[NonNegativeInt]
 
 
 class _File(Entry):
@@ -139,15 +144,35 @@ def read(source: Source) -> list[Record]:
 
 
 def _corners(item: _Annotation, flags: dict[str, Any], file: str, place: str) -> Corners | None:
-    if item.bbox:
+    if item.bbox and (any(item.bbox) or not item.segmentation):  # some tools write zeros beside a mask
         x, y, width, height = item.bbox
         degrees = number(str(flags["rotation"]), file, place) if flags.get("rotation") else 0  # from CVAT
         return turned((x, y, x + width, y + height), degrees)
-    if not isinstance(item.segmentation, list):
+    parts = item.segmentation
+    if not parts or not isinstance(parts, list | dict):
         return None
-    polygons = checked(_Polygons, {"segmentation": item.segmentation}, file, place).segmentation
+    if isinstance(parts, dict) or not isinstance(parts[0], list | dict):  # one mask, or one bare polygon
+        parts = [parts]
+    if isinstance(parts[0], dict):
+        polygons = [_around_mask(checked(_Mask, part, file, place), file, place) for part in parts]
+    else:
+        polygons = checked(_Polygons, {"segmentation": parts}, file, place).segmentation
     xs, ys = ([value for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
     return enclosing(xs, ys) if ys else None
+
+
+def _around_mask(mask: _Mask, file: str, place: str) -> list[float]:
+    """Two opposite corners, or none if the mask is empty."""
+    from hotcoco import mask as masks
+
+    height, width = mask.size
+    try:
+        if isinstance(mask.counts, list) and sum(mask.counts) > height * width:
+            raise ValueError("its runs are longer than its size")
+        x, y, width, height = masks.to_bbox({"size": [height, width], "counts": mask.counts})
+    except (ValueError, OverflowError) as error:
+        raise mistake(file, place, f"the mask is not valid RLE ({error})") from error
+    return [x, y, x + width, y + height] if width else []
 
 
 FORMAT = Format("COCO", recognises, read, narrow)

@@ -22,6 +22,20 @@ NO_CLASS = "shapes with no class, passed over"
 
 Corners = tuple[float, float, float, float]
 
+IMAGE_FOLDERS = ("images", "jpegimages", "image", "imgs", "img", "data")
+LABEL_FOLDERS = (
+    "labels",
+    "annotations",
+    "label",
+    "annotation",
+    "anns",
+    "ann",
+    "xml",
+    "xmls",
+    "json",
+    "jsons",
+)
+
 _SPLITS = {
     **dict.fromkeys(["train", "training", "trainval"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
@@ -54,12 +68,34 @@ class Source:
         return next(filter(None, (_SPLITS.get(part.lower()) for part in reversed(inside.split("/")))), None)
 
     def near(self, *places: str) -> tuple[str, ...]:
-        """The file's own folder, then those of `places`, relative to it, that exist."""
+        """Where the images may be, likeliest first.
+
+        That is the file's own folder, those of `places`, relative to it, that exist, and its twins among
+        folders of images: `images/cam1` for `annotations/cam1`.
+        """
         key = ("near", self.folder, places)
         if key not in self.tree.memo:
-            folders = [posixpath.normpath(f"{self.folder}/{place}") for place in (".", *places)]
-            self.tree.memo[key] = tuple(dict.fromkeys(filter(self.tree.entries, folders)))
+            folders = [posixpath.normpath(f"{self.folder}/{place}") for place in (*places, "data")]
+            # Far above the file, other spellings are not looked for: that would list strangers' folders.
+            within = f"{posixpath.dirname(self.folder)}/", f"{self.tree.given}/"
+            folders = [self.tree.respelled(each) if each.startswith(within) else each for each in folders]
+            twins = twin_folders(self.tree, self.folder, LABEL_FOLDERS, IMAGE_FOLDERS)
+            # A twin of a subfolder is that camera's own. `images` itself holds those of every label file.
+            nested = [twin for twin in twins if posixpath.basename(twin).lower() not in IMAGE_FOLDERS]
+            ordered = [self.folder, *nested, *folders, *twins]
+            self.tree.memo[key] = tuple(dict.fromkeys(filter(self.tree.entries, ordered)))
         return self.tree.memo[key]
+
+
+def twin_folders(tree: Tree, folder: str, old: Sequence[str], new: Sequence[str]) -> list[str]:
+    """The folders that exist whose path is `folder`'s, with a name in `old` changed to one in `new`."""
+    key = ("twins", folder, old, new)
+    if key not in tree.memo:
+        parts = folder.split("/")
+        last = [depth for depth, part in enumerate(parts) if part.lower() in old][:-3:-1]
+        twins = ("/".join([*parts[:depth], name, *parts[depth + 1 :]]) for depth in last for name in new)
+        tree.memo[key] = list(filter(tree.entries, map(tree.respelled, twins)))
+    return tree.memo[key]
 
 
 @dataclass(frozen=True)
@@ -130,6 +166,11 @@ def confidence(*values: Any) -> float | None:
             if math.isfinite(float(value)):
                 return float(value)
     return None
+
+
+def are_fractions(corners: Sequence[float]) -> bool:
+    """Whether a box that should be in pixels is plainly in fractions of the image's sides."""
+    return all(-0.5 < value < 1.5 for value in corners) and not all(value % 1 == 0 for value in corners)
 
 
 def declared_size(width: float | None, height: float | None) -> tuple[int, int] | None:
