@@ -52,9 +52,9 @@ def storage_errors(
     """Turn whatever a storage client raises into a message. Errors of the kinds in `keep` pass through."""
     try:
         yield
-    except (TalismanError, MemoryError, *keep):
-        raise
     except Exception as error:  # each client has errors of its own
+        if isinstance(error, (TalismanError, MemoryError, *keep)):
+            raise
         raise TalismanError(
             f"Cannot {action} {location}: {error}. Check the location, and your access to it; "
             "finished work is kept."

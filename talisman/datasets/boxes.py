@@ -62,7 +62,7 @@ def box_table(images: Sequence[Placed], counts: Counter[str]) -> pa.Table:
     owner = np.repeat(np.arange(len(images)), [len(image.record.boxes) for image in images])
     frames = np.array([_frame(image, counts) for image in images])[owner]
     sides, scales = frames[:, :2], frames[:, 2:]
-    corners = np.column_stack([[box[column] for box in boxes] for column in range(1, 5)]).astype(float)
+    corners = np.array([box[1:5] for box in boxes], float)
     with np.errstate(over="ignore", invalid="ignore"):
         first, second = corners[:, :2] * scales, corners[:, 2:] * scales
         low, high = np.minimum(first, second), np.maximum(first, second)

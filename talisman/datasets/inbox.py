@@ -89,9 +89,7 @@ def scan_inbox(
         images = images.append_column("attributes", pa.array(attributes, IMAGES.field("attributes").type))
     kept = _matching(images, only or {})
     filtered = rows_except(images, kept["image_id"]) if len(kept) < len(images) else images[:0]
-    return Inbox(
-        kept, closed + scan.skipped + unreadable + others, filtered, count_by_kind(media)
-    )
+    return Inbox(kept, closed + scan.skipped + unreadable + others, filtered, count_by_kind(media))
 
 
 def _matching(images: pa.Table, only: Mapping[str, Sequence[str]]) -> pa.Table:

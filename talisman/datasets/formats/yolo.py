@@ -119,13 +119,19 @@ def read(source: Source) -> list[Record]:
     for file, label_file in pairs:
         place, name = posixpath.split(file)
         split = splits[file] or Source(tree, file, None, source.counts).folder_split
-        names, folders = [name], (place,)
+        names, folders = [name], [place]
         if file == label_file:
-            folders = (place, *twin_folders(tree, place, LABEL_FOLDERS, IMAGE_FOLDERS))
+            folders += twin_folders(tree, place, LABEL_FOLDERS, IMAGE_FOLDERS)
             names = _namesakes(tree, name[:-4], folders)
         for name in names:
             records.append(
-                Record(name, boxes.get(label_file or "", [])[:], relative=True, split=split, folders=folders)
+                Record(
+                    name,
+                    boxes.get(label_file or "", [])[:],
+                    relative=True,
+                    split=split,
+                    folders=tuple(folders),
+                )
             )
             if not label_file and _has_no_label_folder(tree, place):
                 records[-1].status = "untouched"
@@ -153,7 +159,7 @@ def _settings(tree: Tree, path: str) -> _Settings:
     values = {**content, "names": dict(enumerate(names)) if isinstance(names, list) else names}
     values["kpt_shape"] = content.get("kpt_shape") or None
     for split, keys in (("train", ["train"]), ("val", ["val", "valid", "validation"]), ("test", ["test"])):
-        places = next(filter(None, map(content.get, keys)), [])
+        places = next((content[key] for key in keys if content.get(key)), None) or []
         values[split] = [places] if isinstance(places, str) else places
     return checked(_Settings, values, path, "")
 
