@@ -6,19 +6,21 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from talisman.datasets.inbox import scan_inbox
 from talisman.datasets.records import Labels
-from talisman.datasets.tables import IMAGES, paths_of, rows_of
+from talisman.datasets.tables import IMAGES, paths_of, rows_except, rows_of
 from talisman.detector_files import DetectorFiles
 from talisman.errors import TalismanError, unknown
 from talisman.evaluation.comparison import FOUND_SCORE
 from talisman.evaluation.detections import detect
 from talisman.labeling import label_studio
-from talisman.labeling.exports import EXPORTERS, Handout
+from talisman.labeling.exports import EXPORTERS, Handout, write_export
 from talisman.labeling.intake import Intake, take_labels
 from talisman.labeling.ledger import open_ledger
 from talisman.labeling.records import boxes_by_image, images_in, labeled_dataset
+from talisman.labeling.verdicts import ImportOptions
+from talisman.parquet import read_table
 from talisman.progress import say
-from talisman.workspace.catalog import Catalog
 from talisman.workspace.layout import Workspace
 from talisman.workspace.models import current_checkpoint, detector_config
 
@@ -29,12 +31,50 @@ def _classes(workspace: Workspace) -> list[str]:
         return list(dict.fromkeys([*known, *labeled_dataset(ledger).classes]))
 
 
-def import_labels(workspace: Workspace, labels: Labels, finished: bool = False) -> Intake:
-    scanned = workspace.snapshot / "pool.parquet"
-    pool = Catalog(workspace).read_images(scanned) if scanned.exists() else IMAGES.empty_table()
+def import_labels(workspace: Workspace, labels: Labels, options: ImportOptions) -> Intake:
+    """Enter labels for images that were handed out, or that are in the inbox."""
     classes = _classes(workspace)
-    with open_ledger(workspace.ledger, write=True) as ledger:
-        return take_labels(ledger, labels, pool, classes, finished)
+    with open_ledger(workspace.ledger) as ledger:
+        kept = ledger.images()
+    is_by_id = all((record.image_id or Path(record.name).stem) in kept for record in labels.images)
+    pool, other_files = (IMAGES.empty_table(), []) if is_by_id else _inbox(workspace)
+    with open_ledger(workspace.ledger, write=not options.dry_run) as ledger:
+        return take_labels(ledger, labels, pool, classes, options, other_files)
+
+
+def _inbox(workspace: Workspace) -> tuple[pa.Table, list[tuple[str, str]]]:
+    """The images that can take labels, and every (path, image id) that the inbox has or last night had.
+
+    It is scanned afresh: a night may be rewriting the snapshot, and a name may have gone to another image.
+    """
+    settings = workspace.fleet.inbox
+    sidecar = Path(workspace.resolve(settings.sidecar)) if settings.sidecar else None
+    try:
+        location = workspace.resolve(settings.location)
+        images = scan_inbox(location, workspace.cache, settings.frame_seconds, sidecar).images
+    except TalismanError as error:
+        say(f"Only images that were handed out can take labels now. {error}")
+        images = IMAGES.empty_table()
+    files = [
+        pair
+        for table, column in (("locations/inbox.parquet", "image_id"), ("inbox.parquet", "digest"))
+        for pair in zip(*_columns(workspace.cache / table, "path", column), strict=True)
+    ]
+    in_datasets = (
+        image_id
+        for name in workspace.datasets
+        for image_id in _columns(workspace.fingerprints / f"{name}.parquet", "digest")[0]
+    )
+    return rows_except(images, in_datasets), files
+
+
+def _columns(file: Path, *names: str) -> list[list[str]]:
+    """Empty if no night has written the file yet."""
+    try:
+        table = read_table(file, list(names))
+    except FileNotFoundError:
+        return [[] for _ in names]
+    return [table[name].to_pylist() for name in names]
 
 
 def export_batch(
@@ -52,21 +92,19 @@ def export_batch(
             raise unknown("batch", batch, batches)
         image_ids = [pick.image_id for pick in ledger.picks(batch)]
     folder = folder or workspace.root / "exports" / batch / form
-    if any((folder / name).exists() for name in ("tasks.json", "annotations.xml", "annotations.json")):
-        raise TalismanError(
-            f"{folder} already holds an export, which may have labels in it by now. Choose another --out."
-        )
     handout = _handout(workspace, image_ids, prelabels)
-    EXPORTERS[form](handout, folder)
+    write_export(handout, form, folder)
     return folder, handout.images.num_rows
 
 
 def pull_labels(workspace: Workspace) -> None:
+    """Bring the ledger up to the Label Studio project's present state, if a server is named."""
     with label_studio.connect(workspace.fleet.nightly.label_studio_project) as project:
         if project:
             with open_ledger(workspace.ledger) as ledger:
-                known = ledger.images()
-            say(f"From Label Studio. {import_labels(workspace, project.labels(known))}")
+                known = {*ledger.images(), *ledger.handed_out()}
+            labels = project.labels(known, _classes(workspace))
+            say(f"From Label Studio. {import_labels(workspace, labels, ImportOptions(pulled=True))}")
 
 
 def push_pending(workspace: Workspace) -> None:

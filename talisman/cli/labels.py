@@ -7,6 +7,8 @@ from typer import Argument, Option, Typer
 
 app = Typer(help="Send batches out, and take labels back.", no_args_is_help=True, rich_markup_mode=None)
 
+_DryRun = Annotated[bool, Option("--dry-run", help="Say what would change, and change nothing.")]
+
 
 @app.command("import")
 def import_(
@@ -18,13 +20,42 @@ def import_(
             help="Every image in it was done: no boxes means empty, and pre-labels are accepted.",
         ),
     ] = False,
+    all_classes: Annotated[
+        bool,
+        Option("--all-classes", help="It replaces the boxes of every class, not only of those it lists."),
+    ] = False,
+    trust_names: Annotated[
+        bool,
+        Option(
+            "--trust-names", help="Its names are of these images, though it looks like another project's."
+        ),
+    ] = False,
+    dry_run: _DryRun = False,
 ) -> None:
     """Take labels back. Importing a file twice changes nothing."""
     from talisman.datasets.labels import read_labels
+    from talisman.labeling.verdicts import ImportOptions
     from talisman.tasks.exchange import import_labels
     from talisman.workspace.layout import Workspace
 
-    print(import_labels(Workspace.fleet_at(), read_labels(file), finished))
+    options = ImportOptions(finished, all_classes, trust_names, dry_run)
+    _report(import_labels(Workspace.fleet_at(), read_labels(file), options), dry_run)
+
+
+@app.command()
+def undo(dry_run: _DryRun = False) -> None:
+    """Take back the last import that changed something. Run it again for the one before."""
+    from talisman.labeling.intake import undo_import
+    from talisman.labeling.ledger import open_ledger
+    from talisman.workspace.layout import Workspace
+
+    with open_ledger(Workspace.fleet_at().ledger, write=not dry_run) as ledger:
+        intake = undo_import(ledger, dry_run)
+    _report(intake, dry_run)
+
+
+def _report(intake: object, dry_run: bool) -> None:
+    print(f"{intake}\nThat was a dry run: nothing has changed." if dry_run else intake)
 
 
 @app.command()
@@ -43,14 +74,36 @@ def export(
 
 
 @app.command()
-def reject(images: Annotated[list[str], Argument(help="Picked images, by file, name or id.")]) -> None:
+def reject(
+    images: Annotated[list[str], Argument(help="Picked images, by file, name or id.")],
+    take_back: Annotated[bool, Option("--undo", help="Make rejected picks pending again.")] = False,
+) -> None:
     """Turn picks down. They are not sent out, and later nights steer away from them."""
-    from talisman.labeling import intake
+    from talisman.labeling import answers
+    from talisman.labeling.intake import Intake
     from talisman.labeling.ledger import open_ledger
     from talisman.reporting.audit import identify
     from talisman.workspace.layout import Workspace
 
+    answer, outcome = (answers.take_back, "pending again") if take_back else (answers.reject, "rejected")
+    intake = Intake()
     with open_ledger(Workspace.fleet_at().ledger, write=True) as ledger:
         known = {image_id: image.path for image_id, image in ledger.images().items()}
-        outcome = intake.reject(ledger, [identify(image, known) for image in images])
-    print(outcome)
+        for image in images:
+            is_news = answer(ledger, identify(image, known), source="talisman labels reject")
+            intake.outcomes[outcome if is_news else "unchanged"] += 1
+    print(intake)
+
+
+@app.command()
+def recover() -> None:
+    """Go on though the ledger has lost picks. They are never picked again; import their labels anew."""
+    from talisman.labeling import recovery
+    from talisman.workspace.layout import Workspace
+
+    count = recovery.recover(Workspace.fleet_at().ledger)
+    print(
+        f"{count:,} lost picks will not be picked again. Import their label files, if you have them."
+        if count
+        else "The ledger has every pick."
+    )

@@ -1,111 +1,96 @@
 """Match labels that came back from a labelling tool with the images that were handed out."""
 
-import posixpath
-import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 
-from talisman.datasets.boxes import Placed, box_table, made_upright
+from talisman.datasets.boxes import Placed, box_table, made_upright, same_shape
+from talisman.datasets.copies import WHOLE, Frame
+from talisman.datasets.formats import cvat
+from talisman.datasets.identifying import identify
 from talisman.datasets.images import UnreadableImageError
-from talisman.datasets.names import closest_paths, loose_name, spellings
 from talisman.datasets.records import Labels, Record, notes_of
-from talisman.datasets.tables import Dataset, rows_by_image, rows_except, rows_of
+from talisman.datasets.tables import IMAGES, Dataset, rows_except, rows_of
 from talisman.errors import TalismanError
 
-_IMAGE_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
+MODEL_OUTPUT = (
+    "boxes with a confidence are a model's output, not a person's labels. Have them checked in a labelling "
+    "tool, and import its export."
+)
+UNPADDED = "letterboxed copies, boxes moved onto the original"
 
 
 @dataclass(frozen=True)
 class Imported:
+    """A label file's content, by image id."""
+
     dataset: Dataset  # the images whose status is "labeled" or "empty"
     prelabels: pa.Table  # the boxes of those whose status is "prelabeled"
-    status: dict[str, str]  # image_id -> a record's status, or "prelabeled"
-    updated_at: dict[str, datetime]  # for the images whose format says
-    unknown: list[str]  # names that fit no image
+    status: dict[str, str]  # a record's status, or "prelabeled"
+    records: dict[str, Record]
+    not_taken: dict[str, list[str]]  # why -> the records' names
     notes: list[str]
 
 
-def match_images(labels: Labels, known: pa.Table, finished: bool = False) -> Imported:
-    """`known` is an IMAGES table. An ambiguous name or a contradiction is an error, and nothing matches.
+def match_images(
+    labels: Labels,
+    known: pa.Table,
+    finished: bool = False,
+    other_files: Iterable[tuple[str, str]] = (),
+    trust_names: bool = False,
+) -> Imported:
+    """An ambiguous name or a contradiction is an error, and nothing matches.
 
-    With `finished`, an image with no boxes is empty, and pre-labels are accepted labels.
+    With `finished`, an image with no boxes is empty. The other arguments are those of `identify`.
     """
-    rows = {image_id: positions[0] for image_id, positions in rows_by_image(known).items()}
-    index = _Index(known, labels.source)
-    matched: dict[str, Record] = {}
-    unknown = []
-    for record in labels.images:
-        image_id = index.find(record)
-        if image_id is None:
-            unknown.append(record.name)
+    if labels.format == cvat.FORMAT.name and any(record.video for record in labels.images):
+        raise TalismanError(
+            f"{labels.source} is of a CVAT video, and has frame numbers in place of names. If the task was made "
+            'from images, export it as "CVAT for images".'
+        )
+    # Some tools give each box that a person drew a confidence of 1.
+    is_scored = any(box.score not in (None, 1) for record in labels.images for box in record.boxes)
+    counts, not_taken = labels.counts.copy(), defaultdict(list)
+    records: dict[str, Record] = {}
+    images: dict[str, dict[str, Any]] = {}
+    for record, identity in zip(
+        labels.images, identify(labels, known, other_files, trust_names), strict=True
+    ):
+        if is_scored and (record.is_model_output or _status(record) == "unmarked"):
+            not_taken[MODEL_OUTPUT].append(record.name)  # a blank there is only the model's silence
+        elif not identity.image:
+            not_taken[identity.reason].append(record.name)
         elif record.disputed:
             raise TalismanError(
                 f"{labels.source}: people labelled {record.name} differently. In Label Studio, mark one "
                 "annotation as ground truth or delete the others, and export again."
             )
         else:
-            matched[image_id] = _agreed(matched.get(image_id, record), record, labels.source)
+            image_id = identity.image["image_id"]
+            images[image_id] = identity.image
+            placed = _on_original(record, identity.image, identity.frame, labels.source, counts)
+            records[image_id] = _agreed(records.get(image_id, placed), placed, labels.source)
 
-    counts = labels.counts.copy()
-    status: dict[str, str] = {image_id: _status(record) for image_id, record in matched.items()}
+    status = {image_id: _status(record) for image_id, record in records.items()}
     if finished:
-        vouched = {"unmarked": "empty", "prelabeled": "labeled"}
-        status = {image_id: vouched.get(state, state) for image_id, state in status.items()}
-    placed = [
-        _place(record, known.slice(rows[image_id], 1).to_pylist()[0], labels.source, counts)
-        for image_id, record in matched.items()
+        status = {image_id: "empty" if state == "unmarked" else state for image_id, state in status.items()}
+    boxed = [
+        Placed(record, image_id, (images[image_id]["width"], images[image_id]["height"]))
+        for image_id, record in records.items()
         if status[image_id] in ("labeled", "prelabeled")
     ]
-    boxes = box_table(placed, counts)
+    boxes = box_table(boxed, counts)
     # An image whose every box was dropped is not thereby known to be empty.
-    for image_id in {image.image_id for image in placed}.difference(boxes["image_id"].to_pylist()):
+    for image_id in {image.image_id for image in boxed}.difference(boxes["image_id"].to_pylist()):
         status[image_id] = "unmarked"
-    done = [rows[image_id] for image_id, state in status.items() if state in ("labeled", "empty")]
-    images = known.take(pa.array(done, pa.int64()))
-    return Imported(
-        Dataset(images, rows_of(boxes, images["image_id"])),
-        rows_except(boxes, images["image_id"]),
-        status,
-        {image_id: record.updated_at for image_id, record in matched.items() if record.updated_at},
-        unknown,
-        notes_of(counts),
+    done = [image_id for image_id, state in status.items() if state in ("labeled", "empty")]
+    dataset = Dataset(
+        pa.Table.from_pylist([images[image_id] for image_id in done], IMAGES), rows_of(boxes, done)
     )
-
-
-class _Index:
-    def __init__(self, known: pa.Table, source: str) -> None:
-        self._source = source
-        self._id_at = dict(zip(known["path"].to_pylist(), known["image_id"].to_pylist(), strict=True))
-        self._ids = set(known["image_id"].to_pylist())
-        self._exact: dict[str, list[str]] = defaultdict(list)
-        self._loose: dict[str, list[str]] = defaultdict(list)
-        for path in self._id_at:
-            self._exact[posixpath.basename(path)].append(path)
-            self._loose[loose_name(posixpath.basename(path))].append(path)
-
-    def find(self, record: Record) -> str | None:
-        if record.image_id:
-            return record.image_id if record.image_id in self._ids else None
-        names = [spelling for name in record.names for spelling in spellings(name)]
-        for name in names:
-            if ids := self._ids.intersection(_IMAGE_ID.findall(name.lower())):
-                return self._only(ids, record, sorted(ids))
-        for name in names:
-            file = posixpath.basename(name)
-            if paths := closest_paths(name, self._exact.get(file) or self._loose.get(loose_name(file), [])):
-                return self._only({self._id_at[path] for path in paths}, record, paths)
-        return None
-
-    def _only(self, ids: set[str], record: Record, candidates: list[str]) -> str:
-        if len(ids) > 1:
-            raise TalismanError(
-                f"{self._source}: {record.name} could be {' or '.join(candidates[:3])}. Add its folder "
-                "to its name, or label the exported copies, whose names are unique."
-            )
-        return ids.pop()
+    return Imported(dataset, rows_except(boxes, done), status, records, dict(not_taken), notes_of(counts))
 
 
 def _status(record: Record) -> str:
@@ -126,8 +111,16 @@ def _agreed(earlier: Record, later: Record, source: str) -> Record:
     )
 
 
-def _place(record: Record, image: dict, source: str, counts: Counter[str]) -> Placed:
+def _on_original(
+    record: Record, image: dict[str, Any], frame: Frame | None, source: str, counts: Counter[str]
+) -> Record:
+    """The record, such that scaling its boxes to the image's size puts them in the right place."""
     size = (image["width"], image["height"])
+    if not record.boxes:
+        return record
+    if frame and frame != WHOLE and (record.size or record.relative):
+        counts[UNPADDED] += 1
+        return _unpadded(record, frame)
     try:
         record = made_upright(record, image["path"], size, counts)
         sideways = size[0] != size[1] and record.size == size[::-1]
@@ -138,4 +131,24 @@ def _place(record: Record, image: dict, source: str, counts: Counter[str]) -> Pl
             f"{source}: {record.name} was labelled on its side, and the image {image['path']} does not say "
             "which way it was turned. Label the exported copy, which is upright."
         )
-    return Placed(record, image["image_id"], size)
+    if record.size and not frame and not same_shape(record.size, size):
+        raise TalismanError(
+            f"{source}: {record.name} was labelled at {record.size[0]}x{record.size[1]}, and the image is "
+            f"{size[0]}x{size[1]}. Only the labelled picture can show whether it was letterboxed or stretched: "
+            "import the labels together with their pictures, or label the exported copies as they are."
+        )
+    return record
+
+
+def _unpadded(record: Record, frame: Frame) -> Record:
+    width, height = (1, 1) if record.relative or not record.size else record.size
+    boxes = [
+        box._replace(
+            x1=(box.x1 / width - frame.x) / frame.width,
+            y1=(box.y1 / height - frame.y) / frame.height,
+            x2=(box.x2 / width - frame.x) / frame.width,
+            y2=(box.y2 / height - frame.y) / frame.height,
+        )
+        for box in record.boxes
+    ]
+    return replace(record, boxes=boxes, relative=True, size=None)

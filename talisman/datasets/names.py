@@ -11,6 +11,10 @@ from talisman.datasets.images import IMAGE_SUFFIXES
 _LOCAL_FILES = re.compile(r"[?&]d=([^&]+)")  # Label Studio's /data/local-files/?d=folder/a.jpg
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 _ROBOFLOW_SUFFIX = re.compile(r"_([a-zA-Z]{3,4})\.rf\.[0-9a-zA-Z]+(\.\w+)?$")
+_UPLOAD_FOLDER = re.compile(r"^.*/upload/\d+/")
+_TOOL_FOLDER = re.compile(
+    r"(jpeg)?images|imgs?|data(set)?|labels|default|obj_\w+_data|(train(ing|val)?|val(id(ation)?)?|test(ing)?)\d*"
+)
 
 
 def spellings(written: str) -> Iterator[str]:
@@ -41,13 +45,21 @@ def loose_name(file_name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", stem)) or stem
 
 
-def closest_paths(name: str, paths: list[str]) -> list[str]:
-    """Of paths with the same file name, those whose last folders agree longest with `name`'s."""
-    folders = name.split("/")[-2::-1]
+def is_counter(file_name: str) -> bool:
+    """Whether a name is like `0007` or `IMG_0412`, which every camera and project has one of."""
+    numbers = re.findall(r"\d+", image_stem(file_name))
+    return len(numbers) < 4 and sum(len(number.lstrip("0")) for number in numbers) <= 6
 
-    def agreement(path: str) -> int:
-        pairs = list(zip(folders, path.split("/")[-2::-1], strict=False))
-        return next((depth for depth, (ours, theirs) in enumerate(pairs) if ours != theirs), len(pairs))
 
-    best = max(map(agreement, paths), default=0)
-    return [path for path in paths if agreement(path) == best]
+def folders_of(path: str) -> list[str]:
+    """From the innermost outwards, as a tool that changes case or accents leaves them."""
+    folders = unicodedata.normalize("NFC", path).casefold().split("/")[-2::-1]
+    return [folder for folder in folders if folder not in ("", ".", "..")]
+
+
+def own_folders(name: str) -> list[str]:
+    """As `folders_of`, without the outer ones that labelling tools put in front of a name."""
+    folders = folders_of(_UPLOAD_FOLDER.sub("", name))
+    while folders and _TOOL_FOLDER.fullmatch(folders[-1]):
+        folders.pop()
+    return folders

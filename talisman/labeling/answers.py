@@ -1,6 +1,7 @@
 """Yes and no to a pick, before anyone has boxed it. An answer never replaces a label."""
 
 from talisman.labeling.ledger import Ledger
+from talisman.labeling.merging import merged
 from talisman.labeling.rows import Label, Region
 
 
@@ -30,5 +31,5 @@ def _answer(ledger: Ledger, answer: Label) -> bool:
     )
     if is_same or present.state in ("labeled", "empty"):
         return False
-    ledger.add_label(answer)
+    ledger.add_label(merged(ledger.history(answer.image_id), answer))
     return True

@@ -2,31 +2,37 @@
 
 import base64
 import io
-from collections.abc import Callable, Mapping, Sequence
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import pyarrow as pa
-from defusedxml.ElementTree import fromstring
 
 from talisman.datasets.formats.cvat import EMPTY_TAG, REJECTED_TAG
 from talisman.datasets.formats.label_studio import IMAGE_ID_KEY
 from talisman.datasets.images import load_image
+from talisman.datasets.walking import EXPORT_MARK
 from talisman.errors import TalismanError
-from talisman.files import replacing, write_json, write_text
+from talisman.files import PARTIAL_SUFFIX, replacing, write_json, write_text
+from talisman.labeling.interface import Interface
+from talisman.progress import track
 
 Row = dict[str, Any]
 
-_LABEL_STUDIO_INTERFACE = """<View>
-  <Image name="image" value="$image" zoomControl="true"/>
-  <RectangleLabels name="label" toName="image"/>
-</View>"""
+MODEL_VERSION = "talisman"
+_PART_BYTES = 100 * 2**20  # Label Studio takes 250 MiB at once, and a proxy in front of it may take less
+_LABEL_FILES = ("tasks.json", "annotations.xml", "annotations.json")
 
 
 @dataclass(frozen=True)
 class Handout:
+    """Images to be labelled."""
+
     images: pa.Table
     classes: Sequence[str]
     prelabels: Mapping[str, list[Row]]  # image id -> the model's boxes, each with a `score`
@@ -39,59 +45,75 @@ def upright_jpeg(path: str) -> bytes:
     return content.getvalue()
 
 
-def label_studio_config(classes: Sequence[str], existing: str | None = None) -> str:
-    """A labelling interface with those classes: a new one, or `existing` with the ones it lacks."""
-    view = fromstring(existing or _LABEL_STUDIO_INTERFACE)
-    choices = view.find(".//RectangleLabels")
-    if choices is None:
+def write_export(handout: Handout, form: str, folder: Path) -> None:
+    """Write the files for one of EXPORTERS into `folder`. No file that is there is ever replaced."""
+    if any((folder / name).exists() for name in _LABEL_FILES):
         raise TalismanError(
-            "The Label Studio project has no <RectangleLabels>. Name another in `nightly.label_studio_project`."
+            f"{folder} already holds an export, which may have labels in it by now. Choose another --out."
         )
-    offered = {label.get("alias") or label.get("value") for label in choices.iter("Label")}
-    missing = [name for name in classes if name not in offered]
-    for name in missing:
-        # In a value, `$word` stands for a task's data. The alias is what annotations then carry.
-        shown = {"value": name.replace("$", "\N{FULLWIDTH DOLLAR SIGN}"), "alias": name}
-        SubElement(choices, "Label", shown if "$" in name else {"value": name})
-    return existing if existing and not missing else _xml(view)
+    if folder.exists() and not folder.is_dir():
+        raise TalismanError(f"{folder} is a file, and an export needs a folder. Choose another --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    is_own = all(
+        entry.name.startswith(".talisman-") or entry.suffix == PARTIAL_SUFFIX for entry in folder.iterdir()
+    )
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", folder) as scratch:
+        EXPORTERS[form](handout, Path(scratch))
+        entries = sorted(Path(scratch).iterdir(), key=lambda entry: entry.name in _LABEL_FILES)
+        for entry in entries:
+            if os.path.lexists(folder / entry.name):
+                raise TalismanError(f"The export would replace {folder / entry.name}. Choose another --out.")
+        # A folder that has the user's own files too must not be hidden from scans.
+        for marked in [folder] if is_own else filter(Path.is_dir, entries):
+            (marked / EXPORT_MARK).touch()
+        for entry in entries:
+            entry.rename(folder / entry.name)
 
 
-def label_studio_task(image: Row, boxes: Sequence[Row]) -> dict[str, Any]:
+def label_studio_parts(
+    handout: Handout, interface: Interface, most_bytes: int, model_version: str = MODEL_VERSION
+) -> Iterator[list[Row]]:
+    """The tasks, in lists whose JSON has up to `most_bytes`. A larger task gets a list of its own."""
+    part: list[Row] = []
+    size = 0
+    for image in track(handout.images.to_pylist(), "Preparing tasks", handout.images.num_rows):
+        task = _task(image, handout.prelabels.get(image["image_id"], []), interface, model_version)
+        own = len(json.dumps(task)) + len(", ")
+        if part and size + own > most_bytes:
+            yield part
+            part, size = [], 0
+        part.append(task)
+        size += own
+    yield part
+
+
+def _task(image: Row, boxes: Sequence[Row], interface: Interface, model_version: str) -> Row:
     """The picture travels inside the task, so Label Studio needs no access to any storage."""
     width, height = image["width"], image["height"]
-    results = [
-        {
-            "from_name": "label",
-            "to_name": "image",
-            "type": "rectanglelabels",
-            "original_width": width,
-            "original_height": height,
-            "score": box["score"],
-            "value": {
-                "x": 100 * box["x1"] / width,
-                "y": 100 * box["y1"] / height,
-                "width": 100 * (box["x2"] - box["x1"]) / width,
-                "height": 100 * (box["y2"] - box["y1"]) / height,
-                "rectanglelabels": [box["label"]],
-            },
+    results = []
+    for number, box in enumerate(boxes):
+        value = {
+            "x": 100 * box["x1"] / width,
+            "y": 100 * box["y1"] / height,
+            "width": 100 * (box["x2"] - box["x1"]) / width,
+            "height": 100 * (box["y2"] - box["y1"]) / height,
         }
-        for box in boxes
-    ]
+        about = {"original_width": width, "original_height": height, "score": box["score"]}
+        results += [{**result, **about} for result in interface.results(box["label"], value, f"box{number}")]
     picture = "data:image/jpeg;base64," + base64.b64encode(upright_jpeg(image["path"])).decode()
     return {
-        "data": {"image": picture, IMAGE_ID_KEY: image["image_id"]},
+        "data": {**interface.data(picture), IMAGE_ID_KEY: image["image_id"]},
         "meta": {IMAGE_ID_KEY: image["image_id"]},  # can be listed without fetching the picture
-        "predictions": [{"model_version": "talisman", "result": results}] if results else [],
+        "predictions": [{"model_version": model_version, "result": results}] if results else [],
     }
 
 
 def _write_label_studio(handout: Handout, folder: Path) -> None:
-    tasks = [
-        label_studio_task(image, handout.prelabels.get(image["image_id"], []))
-        for image in handout.images.to_pylist()
-    ]
-    write_json(folder / "tasks.json", tasks)
-    write_text(folder / "labeling_config.xml", label_studio_config(handout.classes))
+    interface = Interface()
+    interface.offer(handout.classes)
+    for number, tasks in enumerate(label_studio_parts(handout, interface, _PART_BYTES), start=1):
+        write_text(folder / ("tasks.json" if number == 1 else f"tasks-{number}.json"), json.dumps(tasks))
+    write_text(folder / "labeling_config.xml", interface.config)
 
 
 def _write_cvat(handout: Handout, folder: Path) -> None:
@@ -144,7 +166,7 @@ def _write_images(handout: Handout, folder: Path) -> list[Row]:
         {**image, "name": f"{image['image_id']}.jpg"}
         for image in handout.images.sort_by("image_id").to_pylist()
     ]
-    for image in images:
+    for image in track(images, "Exporting images", len(images)):
         with replacing(folder / "images" / image["name"]) as scratch:
             scratch.write_bytes(upright_jpeg(image["path"]))
     return images

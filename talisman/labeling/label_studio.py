@@ -1,21 +1,32 @@
 """A Label Studio server, through its official SDK."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+import re
+import time
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
+
+from pydantic import ValidationError
 
 from talisman.datasets.formats.label_studio import IMAGE_ID_KEY, read_tasks
 from talisman.datasets.records import Labels
 from talisman.errors import TalismanError
-from talisman.labeling.exports import Handout, label_studio_config, label_studio_task
-from talisman.progress import track
+from talisman.labeling.exports import MODEL_VERSION, Handout, label_studio_parts
+from talisman.labeling.interface import Interface
 
 URL_VARIABLE, TOKEN_VARIABLE = "LABEL_STUDIO_URL", "LABEL_STUDIO_API_KEY"
 # Everything but the picture. The server applies this one list to tasks and to their annotations alike.
-_FIELDS = "id,meta,annotations,result,was_cancelled,ground_truth,completed_by,created_at,updated_at"
+_FIELDS = (
+    "id,meta,annotations,result,was_cancelled,ground_truth,last_action,completed_by,created_at,updated_at"
+)
 _TASKS_PER_PAGE = 500
-_TASKS_PER_REQUEST = 10
+_BYTES_PER_REQUEST = 8 * 2**20
+_IMPORT_SECONDS = 600
+_CATCHES_UP = "Nothing is lost: the next run sends and fetches what this one could not."
+# A request that timed out may have landed, and the SDK's own retry would then repeat it.
+_ONCE = {"max_retries": 0}
 
 
 @contextmanager
@@ -35,17 +46,32 @@ def connect(title: str) -> Iterator["Project | None"]:
         raise TalismanError(f"{URL_VARIABLE} is set. Install Talisman's `label-studio` extra.") from error
     try:
         yield Project(LabelStudio(base_url=url.rstrip("/"), api_key=token.strip(), timeout=120), title, url)
-    except (ApiError, httpx.HTTPError) as error:
-        cause = (
-            f"status {error.status_code}: {str(error.body)[:200]}" if isinstance(error, ApiError) else error
-        )
-        raise TalismanError(
-            f"Label Studio at {url} failed ({cause}). Check {URL_VARIABLE} and {TOKEN_VARIABLE}. "
-            "Nothing is lost: the next run sends and fetches what this one could not."
-        ) from error
+    except (httpx.HTTPError, ValidationError) as error:
+        raise _failure(url, _brief(error)) from None
+    except Exception as error:
+        if not (isinstance(error, ApiError) or type(error).__name__ == "ParsingError"):  # newer SDKs have it
+            raise
+        # Chained, the SDK's error would print the pictures in a flow's log.
+        answer = vars(error)
+        raise _failure(url, f"status {answer['status_code']}: {_brief(answer['body'])}") from None
+
+
+def _failure(url: str, cause: str) -> TalismanError:
+    return TalismanError(
+        f"Label Studio at {url} failed ({cause}). Check {URL_VARIABLE} and {TOKEN_VARIABLE}. {_CATCHES_UP}"
+    )
+
+
+def _brief(answer: Any) -> str:
+    """The server quotes a task that it refuses, picture and all."""
+    if isinstance(answer, dict):
+        answer = answer.get("validation_errors") or answer.get("detail") or answer
+    return re.sub(r"(data:image/\w+;base64,)?[A-Za-z0-9+/=]{100,}", "(picture)", str(answer))[:400]
 
 
 class Project:
+    """A project and its tasks, as they were when it was opened. It is created when first sent to."""
+
     def __init__(self, client: Any, title: str, url: str) -> None:
         self._client, self._title, self._url = client, title, url
         # The server's filter matches any part of a title.
@@ -69,12 +95,19 @@ class Project:
             if (image_id := (task.meta or {}).get(IMAGE_ID_KEY))
         ]
 
-    def labels(self, known: Collection[str]) -> Labels:
-        """Of the `known` images: several workspaces may share a project."""
+    def labels(self, known: Collection[str], classes: Collection[str] = ()) -> Labels:
+        """Of the `known` images: several workspaces may share a project. `classes` are those in use."""
         tasks = [task for task in self._tasks if task["data"][IMAGE_ID_KEY] in known]
-        return read_tasks(tasks, f"{self._url} ({self._title})")
+        labels = read_tasks(tasks, f"{self._url} ({self._title})")
+        if not tasks:
+            return labels
+        offered = Interface(self._client.projects.get(self._id).label_config).classes(classes)
+        for record in labels.images:
+            record.boxes = [box._replace(label=offered.get(box.label, box.label)) for box in record.boxes]
+        return replace(labels, classes=sorted(set(offered.values())))
 
     def image_ids(self) -> set[str]:
+        """Of the images that have a task."""
         return {task["data"][IMAGE_ID_KEY] for task in self._tasks}
 
     def withdraw(self, image_ids: Collection[str]) -> None:
@@ -86,23 +119,38 @@ class Project:
                     self._client.tasks.delete(task["id"])
 
     def send(self, handout: Handout) -> None:
+        """Give each image a task, in the terms of the project's own interface."""
+        projects = self._client.projects
         if self._id is None:
-            self._id = self._create(handout.classes)
-        present = self._client.projects.get(self._id).label_config
-        if (widened := label_studio_config(handout.classes, present)) != present:
-            self._client.projects.update(self._id, label_config=widened)
-        images = handout.images.to_pylist()
-        starts = range(0, len(images), _TASKS_PER_REQUEST)
-        for start in track(starts, "Sending to Label Studio", len(starts)):
-            tasks = [
-                label_studio_task(image, handout.prelabels.get(image["image_id"], []))
-                for image in images[start : start + _TASKS_PER_REQUEST]
-            ]
-            # A request that timed out may have landed, and the SDK's own retry would add its tasks again.
-            self._client.projects.import_tasks(self._id, request=tasks, request_options={"max_retries": 0})
+            new = Interface()
+            new.offer(handout.classes)
+            self._id = projects.create(title=self._title, label_config=new.config, request_options=_ONCE).id
+        project = projects.get(self._id)
+        interface = Interface(project.label_config)
+        if interface.offer(handout.classes):
+            projects.update(self._id, label_config=interface.config)
+        if any(handout.prelabels.values()) and project.show_collab_predictions is False:
+            projects.update(self._id, show_collab_predictions=True)
+        # A project shows the predictions of one version. One that has none takes that of the first to come.
+        version = project.model_version or MODEL_VERSION
+        for tasks in label_studio_parts(handout, interface, _BYTES_PER_REQUEST, version):
+            if tasks:
+                answer = projects.import_tasks(self._id, request=tasks, request_options=_ONCE)
+                if job := answer.dict(by_alias=True).get("import"):
+                    self._wait_for(job)
 
-    def _create(self, classes: Sequence[str]) -> int:
-        config = label_studio_config(classes)
-        return self._client.projects.create(
-            title=self._title, label_config=config, request_options={"max_retries": 0}
-        ).id
+    def _wait_for(self, job: int) -> None:
+        """The Enterprise edition answers an import at once, and only later says whether it worked."""
+        deadline, pause = time.monotonic() + _IMPORT_SECONDS, 0.1
+        while (result := self._client.tasks.create_many_status(self._id, job)).status != "completed":
+            if result.status == "failed":
+                raise TalismanError(
+                    f"Label Studio at {self._url} refused the tasks ({_brief(result.error)}). {_CATCHES_UP}"
+                )
+            if time.monotonic() > deadline:
+                raise TalismanError(
+                    f"Label Studio at {self._url} has not finished import {job} after {_IMPORT_SECONDS} s. "
+                    f"Check its workers. {_CATCHES_UP}"
+                )
+            time.sleep(pause)
+            pause = min(2 * pause, 5)

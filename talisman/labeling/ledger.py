@@ -7,11 +7,14 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
+from datetime import date
 from pathlib import Path
 from typing import Any, TypeVar
 
 from talisman.errors import TalismanError
+from talisman.labeling import handed_out
+from talisman.labeling.database import FILE_NAME, is_blank, transaction
 from talisman.labeling.rows import (
     STATES,
     Batch,
@@ -25,51 +28,56 @@ from talisman.labeling.rows import (
     State,
     now,
 )
+from talisman.labeling.spare import keep_in_step
 
 _Kind = TypeVar("_Kind", bound=Row)
 
-_VERSION = 1
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS images (image_id TEXT PRIMARY KEY, record TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS batches (id TEXT PRIMARY KEY, record TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS picks (image_id TEXT PRIMARY KEY, batch TEXT NOT NULL, record TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS labels (image_id TEXT NOT NULL, state TEXT NOT NULL, record TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS prelabels (image_id TEXT NOT NULL, record TEXT NOT NULL, UNIQUE (image_id, record));
-CREATE TABLE IF NOT EXISTS models (record TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS nights (record TEXT NOT NULL);
-CREATE TABLE IF NOT EXISTS considered (image_id TEXT PRIMARY KEY) WITHOUT ROWID;
-CREATE INDEX IF NOT EXISTS labels_by_image ON labels (image_id);
-PRAGMA user_version = {_VERSION};
-COMMIT;
-"""
-
 
 @contextmanager
-def open_ledger(folder: Path, *, write: bool = False) -> Iterator["Ledger"]:
-    """One transaction: a reader sees one state throughout, and a writer's changes land together."""
-    file = folder / "ledger.sqlite"
-    if not file.exists() and any(folder.parent.glob("batches/*/picks.parquet")):
-        raise TalismanError(f"{file} is missing, though batches were handed out. Restore it from a backup.")
-    folder.mkdir(exist_ok=True)
-    try:
-        with closing(sqlite3.connect(file, timeout=600, isolation_level=None)) as database:
-            version = database.execute("PRAGMA user_version").fetchone()[0]
-            if version > _VERSION:
-                raise TalismanError(
-                    f"{file} has format version {version}, from a newer Talisman. Upgrade it."
-                )
-            if not version:
-                database.executescript(_SCHEMA)
-            database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield Ledger(database, folder)
-            database.execute("COMMIT")
-    except sqlite3.OperationalError as error:
+def open_ledger(folder: Path, *, write: bool = False, guarded: bool = True) -> Iterator["Ledger"]:
+    """One transaction: a reader sees one state throughout, and a writer's changes land together.
+
+    A `guarded` ledger is mended from its spare, and refused if it still lacks picks that were handed out.
+    Leave that off for one that users may delete in order to start afresh.
+    """
+    if guarded:
+        _guard(folder)
+    with transaction(folder / FILE_NAME, write=write) as database:
+        ledger = Ledger(database, folder)
+        yield ledger
+        picks = ledger.handed_out() if guarded and database.total_changes else None
+    if picks is not None:
+        keep_in_step(folder, wrote=True)
+        handed_out.extend_list(folder, picks)
+
+
+def lost_picks(folder: Path) -> dict[str, str]:
+    """Image id -> batch, of what was handed out and is not in the ledger even once that is mended."""
+    if folder.is_symlink() and not folder.exists():
         raise TalismanError(
-            f"Cannot use {file}: {error}. It is unchanged; fix that and run again."
-        ) from error
-    except sqlite3.DatabaseError as error:
-        raise TalismanError(f"{file} is damaged ({error}). Restore it from a backup.") from error
+            f"{folder} links to {folder.readlink()}, which is not there. Mount or restore it."
+        )
+    keep_in_step(folder)
+    # The ledger is read last: it is written first, so a night that is running cannot make it seem behind.
+    signs = handed_out.listed(folder)
+    signs = handed_out.published(folder, other_than=set(signs.values())) | signs
+    if is_blank(folder / FILE_NAME):
+        signs = dict.fromkeys(handed_out.copies(folder), "unknown") | signs
+    with transaction(folder / FILE_NAME) as database:
+        picks = Ledger(database, folder).handed_out()
+    with suppress(OSError):  # a reader need not be able to write here
+        handed_out.extend_list(folder, picks)
+    return {image_id: batch for image_id, batch in signs.items() if image_id not in picks}
+
+
+def _guard(folder: Path) -> None:
+    if lost := lost_picks(folder):
+        raise TalismanError(
+            f"{folder / FILE_NAME} is missing, empty or out of date: it lacks {len(lost):,} images that were "
+            f"handed out, and any labels of theirs. Restore it, with all of {folder.name}/, from a backup or "
+            "from the workspace that this one was cloned from. To go on without them, run "
+            "`talisman labels recover`."
+        )
 
 
 class Ledger:
@@ -107,6 +115,29 @@ class Ledger:
         }
         return picked | {image_id: state for image_id, state in said.items() if state != "pending"}
 
+    def handed_out(self) -> dict[str, str]:
+        """Image id -> batch, of every pick, with those whose other records were lost."""
+        return dict(
+            self._database.execute(
+                "SELECT image_id, batch FROM lost UNION ALL SELECT image_id, batch FROM picks"
+            )
+        )
+
+    def was_picked(self, image_id: str) -> bool:
+        """Whether the image is among those of `handed_out`."""
+        query = "SELECT 1 FROM picks WHERE image_id = ?1 UNION SELECT 1 FROM lost WHERE image_id = ?1"
+        return bool(self._database.execute(query, (image_id,)).fetchone())
+
+    def spent_ids(self) -> set[str]:
+        """The images that must not be picked: those that were before, and those that have labels."""
+        return {*self.handed_out(), *self.states()}
+
+    def next_batch_id(self, night: date) -> str:
+        """Batches are numbered through, lost ones too."""
+        names = {*self.handed_out().values(), *(batch.id for batch in self.batches())}
+        numbers = (name.rpartition("-")[2] for name in names)
+        return f"{night}-{max((int(number) for number in numbers if number.isdecimal()), default=0) + 1:04d}"
+
     def counts(self) -> dict[str, int]:
         """How many images are in each state."""
         counted = Counter(self.states().values())
@@ -134,6 +165,19 @@ class Ledger:
     def history(self, image_id: str) -> list[Label]:
         """Every label that the image has had, oldest first."""
         return self._rows(Label, "SELECT record FROM labels WHERE image_id = ? ORDER BY rowid", image_id)
+
+    def last_import(self) -> list[Label]:
+        """The labels that the last import wrote, of the imports that were not undone."""
+        undone, labels = set(), list[Label]()
+        for (record,) in self._database.execute("SELECT record FROM labels ORDER BY rowid DESC"):
+            label = Label.model_validate_json(record)
+            if labels and label.import_id != labels[0].import_id:
+                break
+            if label.undoes:
+                undone.add(label.undoes)
+            elif label.import_id and label.import_id not in undone:
+                labels.append(label)
+        return labels[::-1]
 
     def prelabels(self, image_id: str) -> list[list[LabelBox]]:
         """Each set of the model's boxes that was ever sent out with the image."""
@@ -165,9 +209,13 @@ class Ledger:
     def is_news(self, inputs: str, pool_ids: Iterable[str]) -> bool:
         """Whether a selection would see an image or a label that the last one did not."""
         last = self._records("SELECT record FROM nights ORDER BY rowid DESC LIMIT 1")
-        query = "SELECT 1 FROM considered WHERE image_id = ?"
-        considered = (self._database.execute(query, (image_id,)).fetchone() for image_id in pool_ids)
-        return not last or last[0]["inputs"] != inputs or not all(considered)
+        return not last or last[0]["inputs"] != inputs or not all(map(self.was_considered, pool_ids))
+
+    def was_considered(self, image_id: str) -> bool:
+        """Whether the image was a candidate in any selection."""
+        return bool(
+            self._database.execute("SELECT 1 FROM considered WHERE image_id = ?", (image_id,)).fetchone()
+        )
 
     def add_night(self, inputs: str, pool_ids: Iterable[str]) -> None:
         """Note what a selection saw, for `is_news`."""
@@ -182,11 +230,17 @@ class Ledger:
 
     def add_batch(self, batch: Batch, picks: Sequence[Pick]) -> None:
         """Hand the picks out. An image can be picked only once."""
+        if repeated := self.spent_ids().intersection(pick.image_id for pick in picks):
+            raise TalismanError(f"The image {min(repeated)} was picked or labelled before. Select again.")
         self._insert("batches", [(batch.id, batch)])
         self._insert(
             "picks",
             ((pick.image_id, batch.id, pick.model_copy(update={"batch": batch.id})) for pick in picks),
         )
+
+    def add_lost(self, picks: Mapping[str, str]) -> None:
+        """Note picks, as image id -> batch, of which nothing else is known any more."""
+        self._database.executemany("INSERT OR IGNORE INTO lost VALUES (?, ?)", picks.items())
 
     def add_label(self, label: Label) -> None:
         """Put the label in force."""

@@ -18,7 +18,7 @@ def keep_images(ledger: Ledger, images: pa.Table) -> None:
     """Copy the images into the ledger: a label is worth nothing once the inbox has been cleared."""
     known = ledger.images()
     for image in images.to_pylist():
-        if image["image_id"] in known:
+        if image["image_id"] in known and ledger.copy_of(known[image["image_id"]]).exists():
             continue
         content = read_image_bytes(image["path"])
         if digest(content) != image["image_id"]:
@@ -27,7 +27,7 @@ def keep_images(ledger: Ledger, images: pa.Table) -> None:
             )
         name = image["image_id"] + PurePosixPath(image["path"]).suffix.lower()
         record = KeptImage.model_validate({**image, "attributes": dict(image["attributes"]), "copy": name})
-        with replacing(ledger.copy_of(record)) as scratch:
+        with replacing(ledger.copy_of(known.get(record.image_id, record))) as scratch:
             scratch.write_bytes(content)
         ledger.add_images([record])
 
@@ -42,16 +42,19 @@ def images_in(ledger: Ledger, states: Iterable[str]) -> pa.Table:
 
 
 def labeled_dataset(ledger: Ledger) -> Dataset:
-    """What people have labelled or confirmed empty. Pending and rejected images are no part of it."""
+    """What people have labelled or confirmed empty, less the images with a class that no one looked for."""
+    labels = ledger.labels()
     boxes = [
         {**box.model_dump(), "image_id": image_id}
-        for image_id, label in ledger.labels().items()
+        for image_id, label in labels.items()
         for box in label.boxes
     ]
-    return Dataset(images_in(ledger, ["labeled", "empty"]), Dataset.from_rows([], boxes).boxes)
+    everything = Dataset(images_in(ledger, ["labeled", "empty"]), Dataset.from_rows([], boxes).boxes)
+    return everything.without(image_id for image_id, label in labels.items() if label.missing)
 
 
 def boxes_by_image(boxes: pa.Table) -> dict[str, list[dict[str, Any]]]:
+    """The rows of a table of boxes by image id, without that column."""
     grouped: dict[str, list[dict[str, Any]]] = {}
     for box in boxes.to_pylist():
         grouped.setdefault(box.pop("image_id"), []).append(box)

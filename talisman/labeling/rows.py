@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field
 
 State = Literal["pending", "labeled", "empty", "rejected"]
-STATES: tuple[State, ...] = get_args(State)
+STATES: tuple[str, ...] = get_args(State)
 Region = tuple[float, float, float, float]  # xyxy, in pixels of the upright image
 
 
@@ -92,6 +92,16 @@ class LabelBox(Row):
     crowd: bool = False
 
 
+class Verdict(Row):
+    """What one import said of one image. Its boxes are those of its label that are of `classes`."""
+
+    state: State
+    classes: list[str] | None = None  # those that it speaks of; None for all
+    lacks: list[str] = []  # classes that someone has yet to look for, for all it says
+    origin: str | None = None  # names the annotation in its tool
+    pulled: bool = False  # a server's present state, which replaces all that the same source said before
+
+
 class Label(Row):
     """All that people have said of an image so far. An image's last label is the one in force."""
 
@@ -102,6 +112,9 @@ class Label(Row):
     at: str = Field(default_factory=now)
     import_id: str | None = Field(default=None, alias="import")
     updated_at: float | None = None  # when the labelling tool says it was drawn, in seconds since 1970
+    verdict: Verdict | None = None  # None where the label is all that was said, as in format version 1
+    undoes: str | None = None  # an `import_id`
+    missing: list[str] = []  # classes that no one has looked for yet; until then it is not trained on
     accepted: bool = False  # a person said yes to the pick, which is pending until it is boxed
     region: Region | None = None  # "yes, but it is here"
 

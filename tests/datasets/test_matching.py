@@ -16,7 +16,7 @@ CAR = annotation(rectangle())
 
 
 def match_tasks(*tasks):
-    return match_images(read_tasks(list(tasks), "export.json"), KNOWN)
+    return match_images(read_tasks(list(tasks), "export.json"), KNOWN, trust_names=True)
 
 
 @pytest.mark.parametrize(
@@ -38,12 +38,13 @@ def match_tasks(*tasks):
 )
 def test_names(name, image_id):
     imported = match_tasks(task(name, CAR))
-    assert (imported.status, imported.unknown) == (({image_id: "labeled"}, []) if image_id else ({}, [name]))
+    assert imported.status == ({image_id: "labeled"} if image_id else {})
+    assert list(imported.not_taken.values()) == ([] if image_id else [[name]])
 
 
 def test_an_id_in_the_task_overrules_the_name():
     imported = match_tasks(task("", CAR, data={"image": f"{A}.jpg", "talisman_image_id": B}))
-    assert (imported.dataset.image_ids, imported.updated_at[B].day) == ([B], 1)
+    assert (imported.dataset.image_ids, imported.records[B].updated_at.day) == ([B], 1)
 
 
 def test_only_labelled_and_confirmed_empty_images_join_the_dataset():

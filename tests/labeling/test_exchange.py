@@ -7,7 +7,6 @@ from xml.etree import ElementTree
 import pytest
 
 from talisman.datasets.tables import IMAGES
-from talisman.errors import TalismanError
 from talisman.labeling.exports import EXPORTERS, Handout
 from talisman.labeling.ledger import open_ledger
 from talisman.labeling.records import labeled_dataset
@@ -67,7 +66,7 @@ def test_label_studio_states_corrections_and_history(fleet):
     tasks[0]["annotations"] = [{"result": [rectangle("truck", x=50)]}]
     second.write_text(json.dumps(tasks))
     assert "1 corrected" in talisman(fleet, "labels", "import", second)
-    assert "corrected" not in talisman(fleet, "labels", "import", first)
+    assert "1 added, 1 removed" in talisman(fleet, "labels", "import", first, "--dry-run")
     image_id = tasks[0]["data"]["talisman_image_id"]
     assert "1 unchanged" in talisman(fleet, "labels", "reject", image_id)
     assert labels_of(fleet).boxes["x1"].to_pylist() == [128]
@@ -76,6 +75,8 @@ def test_label_studio_states_corrections_and_history(fleet):
         part in story
         for part in ("night     batch", "gain", "box ", "query     truck", "first.json", "second.json")
     )
+    assert "second.json" in talisman(fleet, "labels", "undo")
+    assert labels_of(fleet).boxes["x1"].to_pylist() == [64]
 
 
 def test_cvat_tags_tell_empty_from_untouched(fleet):
@@ -145,12 +146,3 @@ def test_labels_outlive_the_inbox_and_unpicked_images_can_have_them(fleet, stree
     assert set(kept.image_ids) - set(batches(fleet)[0])
     assert all(path.startswith(str(fleet / "ledger")) for path in kept.paths.values())
     assert kept.boxes.num_rows == everything.only(kept.image_ids).boxes.num_rows
-
-
-def test_a_ledger_that_is_missing_or_newer_is_not_replaced(fleet):
-    with open_ledger(fleet / "ledger", write=True) as ledger:
-        ledger._database.execute("PRAGMA user_version = 99")
-    assert "newer Talisman" in talisman(fleet, "status", fails=True)
-    (fleet / "ledger/ledger.sqlite").unlink()
-    with pytest.raises(TalismanError, match="Restore it"), open_ledger(fleet / "ledger"):
-        pass

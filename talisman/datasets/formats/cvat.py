@@ -1,5 +1,6 @@
 """CVAT's own XML, "for images" and "for video"."""
 
+import re
 from collections import defaultdict
 from xml.etree.ElementTree import Element
 
@@ -24,6 +25,7 @@ from talisman.datasets.formats.common import (
 from talisman.datasets.records import Box, Record
 
 EMPTY_TAG, REJECTED_TAG = "empty", "rejected"
+_WITH_AREA = (None, "any", "rectangle", "bbox", "polygon", "ellipse", "mask")  # the types of a label
 _UNTOUCHED_SOURCES = ("auto", "file")  # CVAT changes it once a person moves or resizes the shape
 
 
@@ -36,6 +38,15 @@ def read(source: Source) -> list[Record]:
     updated_at = moment(source.content.findtext("meta/*/updated"))
     for record in records:
         record.updated_at = updated_at
+    # Exported "for images", a video's frames have names that say only their number.
+    if any((mode.text or "").strip() == "interpolation" for mode in source.content.iterfind("meta//mode")):
+        for record in records:
+            if re.fullmatch(r"frame_\d+(\.\w+)?", record.name):
+                record.video = record.video or source.content.findtext("meta//source") or source.stem
+    for label in source.content.iterfind("meta//labels/label"):
+        name = class_name(label.findtext("name"))
+        if label.findtext("type") in _WITH_AREA and name.lower() not in (EMPTY_TAG, REJECTED_TAG):
+            source.classes.add(name)
     return records
 
 

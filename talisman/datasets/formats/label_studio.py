@@ -1,6 +1,8 @@
 """Label Studio's JSON: tasks, each with the annotations that people submitted."""
 
+import base64
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,9 +28,11 @@ from talisman.datasets.formats.common import (
 from talisman.datasets.images import IMAGE_SUFFIXES
 from talisman.datasets.records import Box, Labels, Record
 from talisman.errors import TalismanError
+from talisman.files import digest
 
 IMAGE_ID_KEY = "talisman_image_id"
 DISPUTED = "tasks that people labelled differently, with none marked as ground truth"
+SENT_BACK = "annotations that a reviewer rejected, passed over"
 
 _SHAPES = ("rectangle", "polygon", "ellipse")
 _ABOUT_A_REGION = ("labels", "choices", "textarea", "rating", "number", "taxonomy", "relation")
@@ -60,6 +64,8 @@ class _Result(Entry):
 
 
 class _Annotation(Entry):
+    id: str | None = None
+    last_action: str | None = None  # the Enterprise edition's reviewers set it
     result: list[_Result] | None
     completed_by: Any = None
     was_cancelled: bool | None = Field(None, validation_alias=AliasChoices("was_cancelled", "skipped"))
@@ -70,6 +76,12 @@ class _Annotation(Entry):
     @property
     def time(self) -> datetime | None:
         return moment(str(self.updated_at or self.created_at))
+
+    @property
+    def origin(self) -> str | None:
+        """Ids start again on each server."""
+        created = moment(str(self.created_at))
+        return f"Label Studio {self.id} {created.timestamp():.0f}" if self.id and created else None
 
 
 class _Task(Entry):
@@ -122,22 +134,34 @@ def _records(tasks: list[Any], file: str, counts: Counter[str]) -> list[Record]:
         record = _verdict(task.annotations or [], file, place, counts)
         record.image_id = str(task.data.get(IMAGE_ID_KEY) or "") or None
         record.name = _image_name(task.data) or record.image_id or ""
+        if record.name.startswith("data:"):  # the picture itself, which no message may print
+            record.image_id = record.image_id or _id_of_embedded(record.name)
+            record.name = f"{record.image_id}.jpg" if record.image_id else f"the picture in {place}"
         if not record.name:
             raise mistake(file, place, "its data must name one image, best under the key 'image'")
         records.append(record)
     return records
 
 
+def _id_of_embedded(picture: str) -> str | None:
+    with suppress(ValueError):
+        return digest(base64.b64decode(picture.partition(",")[2]))
+    return None
+
+
 def _image_name(data: dict[str, Any]) -> str | None:
     """The key is whatever the project's labelling interface calls it."""
     texts = {key: value for key, value in data.items() if isinstance(value, str) and value}
-    images = [text for text in texts.values() if any(suffix in text.lower() for suffix in IMAGE_SUFFIXES)]
+    marks = ("data:image/", *IMAGE_SUFFIXES)
+    images = [text for text in texts.values() if any(mark in text[:2000].lower() for mark in marks)]
     candidates = images or list(texts.values())
     return texts.get("image") or (candidates[0] if len(candidates) == 1 else None)
 
 
 def _verdict(annotations: list[_Annotation], file: str, place: str, counts: Counter[str]) -> Record:
     """The ground truth if there is one, else the latest submission. One person's skip overrules no one."""
+    counts[SENT_BACK] += sum(item.last_action == "rejected" for item in annotations)
+    annotations = [item for item in annotations if item.last_action != "rejected"]
     annotations = sorted(annotations, key=lambda item: item.time or datetime.min.replace(tzinfo=UTC))
     if not annotations:
         return Record("", status="untouched")
@@ -178,6 +202,7 @@ def _annotation(annotation: _Annotation, file: str, place: str, counts: Counter[
         status="unmarked" if results else "empty",
         attributes=text_attributes(choices),
         updated_at=annotation.time,
+        origin=annotation.origin,
     )
 
 

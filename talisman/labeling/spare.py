@@ -1,0 +1,157 @@
+"""A spare ledger inside the git directory, where no `git clean`, `stash` or `checkout` reaches.
+
+Rows are only ever added, so whichever copy is behind is a prefix of the other, and gets the rest.
+Images and models are hard links, which take no space.
+"""
+
+import errno
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from sqlite3 import Connection
+
+from talisman.errors import TalismanError
+from talisman.files import PARTIAL_SUFFIX, replacing, write_text
+from talisman.labeling.database import FILE_NAME, DamagedLedgerError, transaction
+from talisman.labeling.rows import now
+from talisman.progress import say
+
+# `considered` is left out: it is by far the largest, and without it the next night merely counts as news.
+_TABLES = ("images", "batches", "picks", "labels", "prelabels", "models", "nights", "lost")
+_FOLDERS = ("images", "models")
+
+
+def spare_of(folder: Path) -> Path | None:
+    """Where the spare of that ledger belongs. None outside a git repository."""
+    folder = folder.parent.resolve() / folder.name
+    for root in folder.parents:
+        git = root / ".git"
+        if git.is_file():  # a worktree or submodule
+            git = root / git.read_text().removeprefix("gitdir:").strip()
+        if (git / "HEAD").is_file():
+            return git / "talisman" / folder.relative_to(root)
+    return None
+
+
+def keep_in_step(folder: Path, *, wrote: bool = False) -> None:
+    """Give the ledger what only its spare has, or the spare what only the ledger has."""
+    spare = spare_of(folder)
+    if not spare:
+        return
+    with transaction(folder / FILE_NAME) as ledger:  # a fault of the ledger's own is raised from here
+        is_in_use = any(_lengths(ledger))
+    if not is_in_use and not spare.exists():
+        return
+    try:
+        if _is_damaged(spare):
+            say(f"The spare ledger was damaged, and is made again. It is kept as {_set_aside(spare)}")
+        if wrote or not _are_level(folder, spare):
+            _level(folder, spare)
+        for name in _FOLDERS:
+            if not (folder / name).exists():
+                _link_missing(spare / name, folder / name)
+        _fence_off(folder)
+    except (OSError, TalismanError) as error:
+        # The ledger itself is sound, and a workspace may be read by someone who cannot write to it.
+        if wrote or not is_in_use:
+            say(f"The ledger and its spare in {spare} could not be brought in step. {error}")
+
+
+def _is_damaged(spare: Path) -> bool:
+    try:
+        with transaction(spare / FILE_NAME) as other:
+            _is_prefix(other, other)
+    except DamagedLedgerError:
+        return True
+    return False
+
+
+def _set_aside(spare: Path) -> Path:
+    return spare.rename(spare.with_name(f"{spare.name}-until-{now().replace(':', '')}-{os.getpid()}"))
+
+
+def _are_level(folder: Path, spare: Path) -> bool:
+    with transaction(spare / FILE_NAME) as other, transaction(folder / FILE_NAME) as ledger:
+        return _is_prefix(other, ledger) and _is_prefix(ledger, other)
+
+
+def _level(folder: Path, spare: Path) -> None:
+    with transaction(spare / FILE_NAME, write=True) as other:  # this lock makes others wait their turn
+        with transaction(folder / FILE_NAME) as ledger:
+            if _is_prefix(other, ledger):
+                for name in _FOLDERS:
+                    _link_missing(folder / name, spare / name, across_disks=False)
+                _append(ledger, other)
+                return
+            is_behind = _is_prefix(ledger, other)
+        if is_behind:
+            for name in _FOLDERS:
+                _link_missing(spare / name, folder / name)
+            with transaction(folder / FILE_NAME, write=True) as ledger:
+                _append(other, ledger)
+            say(f"{folder} was missing, empty or older than its spare in {spare}, and is restored from it")
+            return
+    aside = _set_aside(spare)
+    say(f"{folder} was replaced by a ledger with another history. The earlier one is kept as {aside}")
+    _level(folder, spare)
+
+
+def _lengths(database: Connection) -> list[int]:
+    return [database.execute(f"SELECT max(rowid) FROM {table}").fetchone()[0] or 0 for table in _TABLES]
+
+
+def _is_prefix(shorter: Connection, longer: Connection) -> bool:
+    """Judged by the last row of each table."""
+    for table, length in zip(_TABLES, _lengths(shorter), strict=True):
+        query = f"SELECT * FROM {table} WHERE rowid = {length}"
+        if shorter.execute(query).fetchone() != longer.execute(query).fetchone():
+            return False
+    return True
+
+
+def _append(source: Connection, target: Connection) -> None:
+    for table, length in zip(_TABLES, _lengths(target), strict=True):
+        rows = source.execute(f"SELECT rowid, * FROM {table} WHERE rowid > {length} ORDER BY rowid")
+        columns = ["rowid", *(column[0] for column in rows.description[1:])]
+        marks = ", ".join("?" * len(columns))
+        target.executemany(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})", rows)
+
+
+def _link_missing(source: Path, target: Path, across_disks: bool = True) -> None:
+    """Without `across_disks`, a ledger that was put on a larger disk does not fill the repository's."""
+    if not source.is_dir():
+        return
+    target.mkdir(parents=True, exist_ok=True)
+    present = {file.name for file in target.iterdir()}
+    for file in source.iterdir():
+        if file.name in present or file.name.endswith(PARTIAL_SUFFIX) or not file.is_file():
+            continue
+        try:
+            (target / file.name).hardlink_to(file)
+        except OSError as error:  # some file systems have no hard links
+            if error.errno == errno.EXDEV and not across_disks:
+                return
+            with replacing(target / file.name) as scratch:
+                shutil.copyfile(file, scratch)
+
+
+def _fence_off(folder: Path) -> None:
+    """Make an ignored ledger an empty repository, which `git clean -xfd` and `git stash --all` pass over."""
+    fence = folder / ".git"
+    if (fence / "refs").is_dir() or not folder.is_dir():
+        return
+    with suppress(
+        subprocess.CalledProcessError
+    ):  # if it is not ignored, `git add` would stumble on the fence
+        subprocess.run(
+            ["git", "check-ignore", "--quiet", folder.name],
+            cwd=folder.parent,
+            check=True,
+            capture_output=True,
+        )
+        write_text(fence / "HEAD", "ref: refs/heads/main\n")
+        write_text(fence / "info/exclude", "*\n")
+        for name in ("objects", "refs"):
+            (fence / name).mkdir(exist_ok=True)
