@@ -1,0 +1,52 @@
+"""What 0.1.0 stored opens whole, and nothing is embedded again."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import batches, dvc, picked_ids, status, talisman
+
+
+@pytest.fixture
+def released(tmp_path):
+    with tarfile.open(Path(__file__).with_name("0.1.0.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def shards(folder):
+    return {file: file.read_bytes() for file in folder.rglob("store/**/*.parquet")}
+
+
+def test_a_study(released):
+    study, picks = released / "study", released / "study/runs/s0/gcmi/r1/picks.parquet"
+    stored, picked = shards(study), picked_ids(picks)
+    assert status(study) == json.loads((released / "study-status.json").read_text())
+    dvc(study, "repro", "select@0-gcmi-after0")
+    assert (shards(study), picked_ids(picks)) == (stored, picked)
+    assert "query     truck" in talisman(study, "why", picked[0])
+
+
+def test_a_fleet(released):
+    fleet = released / "fleet"
+    stored, handed_out = shards(fleet), batches(fleet)
+    assert "no new images or labels" in talisman(fleet, "nightly")
+    assert (shards(fleet), batches(fleet)) == (stored, handed_out)
+    then, now = json.loads((released / "fleet-status.json").read_text()), status(fleet)
+    then["batches"][0]["hit_rate"] = 1 / 3  # 0.1.0 counted the rejection as a label that came back
+    assert now.items() >= {**then, "batches": now["batches"]}.items()
+    assert all(new.items() >= old.items() for old, new in zip(then["batches"], now["batches"], strict=True))
+    histories = [talisman(fleet, "why", image_id) for image_id in handed_out[0][:3]]
+    assert sum("corrected.json" in each and "first.json" in each for each in histories) == 1
+    talisman(fleet, "report")
+    (model,) = fleet.glob("ledger/models/*.pth")
+    assert model.name in (fleet / "report.html").read_text()
+
+
+def test_a_mine_folder(released):
+    folder = released / "mine"
+    stored, picked = shards(folder), picked_ids(folder / "out/picks.parquet")
+    talisman(folder, "mine", "pool", "--query", "query/query.json", "--budget", 3, "--out", "out")
+    assert (shards(folder), picked_ids(folder / "out/picks.parquet")) == (stored, picked)
