@@ -9,15 +9,17 @@ stages:
     cmd: ${stage} fingerprint
     always_changed: true
     outs:
-      - data/fingerprints: {cache: false}
+      - data/fingerprints: {cache: false, persist: true}
 
+  # DVC deletes a stage's outs, so where people keep data of their own they are files, not folders.
   ingest:
     cmd: ${stage} ingest
     deps:
       - data/fingerprints/ingest
       - data/fingerprints/dataset.parquet
     outs:
-      - data/dataset
+      - data/dataset/images.parquet
+      - data/dataset/boxes.parquet
       - data/classes.json
 
   split:
@@ -26,7 +28,8 @@ stages:
     cmd: ${stage} split --seed ${item.seed}
     deps:
       - data/fingerprints/split
-      - data/dataset
+      - data/dataset/images.parquet
+      - data/dataset/boxes.parquet
     params: [targets, split]
     outs:
       - data/s${item.seed}/pool.parquet
@@ -47,6 +50,7 @@ stages:
     params: [precision, train]
     outs:
       - runs/s${item.seed}/r0/model.pth
+      - runs/s${item.seed}/r0/model.py
 
   evaluate-seed:
     matrix:
@@ -89,6 +93,7 @@ stages:
     cmd: ${stage} select --seed ${item.seed} --strategy ${item.strategy} --round ${item.after.n}
     deps:
       - data/fingerprints/select
+      - data/s${item.seed}/test/images.parquet
       - data/s${item.seed}/pool.parquet
       - data/s${item.seed}/query
       - runs/s${item.seed}/${item.strategy}/${item.after.prev}/labeled
@@ -122,6 +127,7 @@ stages:
     params: [precision, train, retrain]
     outs:
       - runs/s${item.seed}/${item.strategy}/r${item.after.n}/model.pth
+      - runs/s${item.seed}/${item.strategy}/r${item.after.n}/model.py
 
   evaluate:
     matrix: *each_round

@@ -7,13 +7,13 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 
 from talisman.files import write_text
+from talisman.locks import locked
 from talisman.reporting.summaries import batch_summary, model_summary, round_summary
 from talisman.tasks.dvc import outdated
 from talisman.tasks.fleet import run_fleet
 from talisman.tasks.stage import stage_task
 from talisman.workspace.create import extend_rounds, link_command
 from talisman.workspace.layout import Workspace
-from talisman.workspace.locks import locked
 
 
 @flow(name="talisman")
@@ -23,7 +23,7 @@ def round_flow(workspace: str = ".", round: int | None = None) -> None:
     if place.is_fleet:
         _fleet(place, retrain=True)
         return
-    with locked(place, "run"):
+    with locked(place.root, "run"):
         place = Workspace.at(workspace)  # the run that held the lock may have added a round
         stale = _prepare(place)
         chosen = place.cache / "flow-runs" / str(flow_run.id)  # so that a retry stays on its round
@@ -39,7 +39,7 @@ def round_flow(workspace: str = ".", round: int | None = None) -> None:
 def study_flow(workspace: str = ".") -> None:
     """Every round that a study lists."""
     place = Workspace.at(workspace)
-    with locked(place, "run"):
+    with locked(place.root, "run"):
         _run_through(place, len(place.study.rounds), _prepare(place))
 
 

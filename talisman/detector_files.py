@@ -53,6 +53,12 @@ class DetectorFiles:
             )
         return digest_values(config_digest(self.config), digest_file(self.checkpoint))
 
+    def save_config(self) -> None:
+        """Write beside the checkpoint, as `NAME.py`, a config with which stock MMDetection loads it."""
+        from talisman.detection.stock_config import write_stock_config
+
+        write_stock_config(self.config, self.classes(), self.checkpoint.with_suffix(".py"))
+
     def classes(self) -> list[str]:
         from talisman.detection.config import detector_classes
 

@@ -15,7 +15,9 @@ import psutil
 from talisman.errors import TalismanError
 from talisman.progress import say
 from talisman.tasks.guard import owned_by_this_process
+from talisman.workspace.create import restore_pipeline
 from talisman.workspace.layout import Workspace
+from talisman.workspace.ownership import refuse_foreign_files
 
 _CHATTER = (
     "> env PATH",
@@ -35,6 +37,8 @@ class StageDiedError(TalismanError):
 
 
 def run_dvc(workspace: Workspace, arguments: Sequence[str], log: Callable[[str], None] = say) -> None:
+    restore_pipeline(workspace)
+    refuse_foreign_files(workspace)
     _mend_after_kill(workspace)
     environment = {
         **os.environ,

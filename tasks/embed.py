@@ -10,12 +10,12 @@ import pyarrow as pa
 from talisman.embedding.vectors import Vectors
 from talisman.files import digest_values, read_json, write_json
 from talisman.mining.problem import Problem
+from talisman.own_files import is_own
 from talisman.parquet import FORMAT_VERSION
 from talisman.selection.strategies import strategy_named
 from talisman.workspace.inputs import selection_inputs
 from talisman.workspace.layout import Step, Workspace
 
-# An inbox that is unmounted or filtered for a while must not cost its vectors.
 _UNUSED_SECONDS = 30 * 24 * 3600
 
 
@@ -25,10 +25,11 @@ def run(workspace: Workspace, step: Step) -> None:
         is_own_store = not workspace.settings.store.location  # any other may have other users
         if is_own_store:
             _evict_spent_detectors(workspace, vectors.spec.fingerprint)
+        stored_before = set(vectors.index.shards)
         if vectors.ensure(problem.pool) and strategy_named(strategy).reads == "similarity":
             _embed_what_is_known(problem, vectors)
         if is_own_store and workspace.is_fleet and problem.pool.num_rows:
-            _evict_unused_shards(vectors, problem)
+            _evict_unused_shards(vectors, problem, set(vectors.index.shards) - stored_before)
     ids = problem.pool.select(["image_id"]).combine_chunks().to_batches(10_000)
     manifest = {
         "format": FORMAT_VERSION,
@@ -60,12 +61,22 @@ def _evict_spent_detectors(workspace: Workspace, current: str) -> None:
             shutil.rmtree(folder)
 
 
-def _evict_unused_shards(vectors: Vectors, problem: Problem) -> None:
-    """Old images leave an inbox, and settings change. A shard's time says when it was last needed."""
+def _evict_unused_shards(vectors: Vectors, problem: Problem, new_shards: set[str]) -> None:
+    """Shards that nothing has needed for a month go, but only as fast as new ones take their place.
+
+    So the store of an inbox that is cleared stops growing, and an inbox that is away loses nothing.
+    """
     folder = Path(vectors.store.location)
     needed = [problem.pool, problem.query.images, problem.labeled_sample().images, problem.rejected]
     for shard, _, _ in vectors.index.locate(pa.concat_tables(needed)["image_id"]):
-        (folder / shard).touch()
-    for file in folder.parent.glob("*/*.parquet"):
-        if file.stat().st_mtime < time.time() - _UNUSED_SECONDS:
-            file.unlink()
+        (folder / shard).touch()  # a shard's time says when it was last needed
+    last_needed = {file: file.stat().st_mtime for file in folder.parent.glob("*/*.parquet")}
+    unused = [file for file, moment in last_needed.items() if moment < time.time() - _UNUSED_SECONDS]
+    unused = sorted(filter(is_own, unused), key=last_needed.__getitem__)
+    carried_over = folder.parent / "replaced-bytes.json"
+    allowance = read_json(carried_over) if carried_over.exists() else 0
+    allowance += sum((folder / shard).stat().st_size for shard in new_shards)
+    while unused and (size := unused[0].stat().st_size) <= allowance:
+        unused.pop(0).unlink()
+        allowance -= size
+    write_json(carried_over, allowance if unused else 0)

@@ -1,4 +1,4 @@
-"""Score the round's model: a study's on its test set, a fleet's beside the model it was given."""
+"""Score the round's model: a study's on its test set, a fleet's beside the model in use."""
 
 from pathlib import Path
 
@@ -11,13 +11,13 @@ from talisman.evaluation.average_precision import DETECTIONS, score_detections
 from talisman.evaluation.comparison import compare_models
 from talisman.evaluation.detections import detect
 from talisman.evaluation.mining_yield import mining_yield
-from talisman.files import read_json, write_json
+from talisman.files import digest_file, read_json, write_json
 from talisman.parquet import FORMAT_VERSION, write_table
 from talisman.progress import say
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.fleet_data import fleet_labels
 from talisman.workspace.layout import Step, Workspace
-from talisman.workspace.models import detector_config, given_checkpoint
+from talisman.workspace.models import detector_config, given_checkpoint, latest_checkpoint
 
 
 def run(workspace: Workspace, step: Step) -> None:
@@ -65,7 +65,7 @@ def _evaluate_study(workspace: Workspace, step: Step) -> None:
 
 
 def _evaluate_fleet(workspace: Workspace, step: Step) -> None:
-    folder, given = workspace.run(step), given_checkpoint(workspace)
+    folder, in_use = workspace.run(step), latest_checkpoint(workspace)
     holdout = fleet_labels(workspace, Dataset.empty())[1].without(
         Catalog(workspace).read(workspace.data / "examples").image_ids
     )
@@ -77,7 +77,9 @@ def _evaluate_fleet(workspace: Workspace, step: Step) -> None:
                 [*read_json(workspace.data / "targets.json"), *workspace.settings.targets]
             )
         ]
-        before = _detect(workspace, given, holdout) if given else DETECTIONS.empty_table()
+        if in_use and (not in_use.exists() or in_use.stem == digest_file(folder / "model/model.pth")):
+            in_use = given_checkpoint(workspace)  # it is no use to compare a model with itself
+        before = _detect(workspace, in_use, holdout) if in_use else DETECTIONS.empty_table()
         after = _detect(workspace, folder / "model/model.pth", holdout)
         comparison = compare_models(
             holdout, before, after, targets, workspace.settings.evaluate.interpolation

@@ -14,6 +14,7 @@ from talisman.selection.strategies import strategy_named
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.layout import Step, Workspace
 from talisman.workspace.models import backbone_name, detector_config, given_checkpoint
+from talisman.workspace.ownership import refuse_foreign_files
 
 _STUDY_STAGES = ("ingest", "split", "train", "embed", "select", "label", "evaluate")
 _FLEET_STAGES = ("ingest", "query", "train", "embed", "select", "evaluate")
@@ -21,6 +22,7 @@ _FLEET_STAGES = ("ingest", "query", "train", "embed", "select", "evaluate")
 
 def run(workspace: Workspace, _step: Step) -> None:
     settings, folder = workspace.settings, workspace.fingerprints
+    refuse_foreign_files(workspace)  # every other stage depends on this one
     for target in settings.targets:
         Target.parse(target)
     for strategy in [workspace.fleet.strategy] if workspace.is_fleet else workspace.study.strategies:
@@ -41,6 +43,11 @@ def run(workspace: Workspace, _step: Step) -> None:
         files = dataset_files(path, workspace.cache) if path else MANIFEST.empty_table()
         write_table(folder / f"{name}.parquet", files.drop_columns("path"))
         Catalog(workspace).remember(name, files["digest"], files["path"])
+    if not workspace.is_fleet and set(settings.select.caps) - {"video"}:  # it then reads those attributes
+        write_text(
+            folder / "select",
+            digest_values([digest_file(folder / each) for each in ("select", "dataset.parquet")]),
+        )
 
 
 def code_digest(module: str) -> str:

@@ -4,12 +4,19 @@ from collections.abc import Callable
 
 from talisman.errors import TalismanError
 from talisman.labeling.rows import Batch, Model
+from talisman.locks import locked
 from talisman.progress import say
 from talisman.reporting.summaries import model_summary
 from talisman.tasks.exchange import pull_labels, push_pending
-from talisman.tasks.publish import adopt_model, mend_model, publish_batches, reason_to_hold, record_batch
+from talisman.tasks.publish import (
+    keep_model,
+    mend_model,
+    publish_batches,
+    reason_for_no_picks,
+    reason_to_hold,
+    record_batch,
+)
 from talisman.workspace.layout import Workspace
-from talisman.workspace.locks import locked
 
 
 def run_fleet(
@@ -19,12 +26,12 @@ def run_fleet(
     on_batch: Callable[[Batch], None] = lambda _: None,
     on_model: Callable[[Model], None] = lambda _: None,
 ) -> None:
-    with locked(workspace, "run"):
+    with locked(workspace.root, "run"):
         trouble = _attempt(pull_labels, workspace)
         run_stages(["fingerprint", "snapshot", "ingest", "query"])
         if retrain:
             run_stages(["train", "evaluate"])
-            if model := adopt_model(workspace):
+            if model := keep_model(workspace):
                 say(model_summary(model))
                 on_model(model)
                 run_stages(["snapshot"])
@@ -33,9 +40,7 @@ def run_fleet(
         reason = reason_to_hold(workspace)
         run_stages(["embed"] if reason else ["embed", "select"])
         if reason or not record_batch(workspace):
-            say(
-                f"No new batch: {reason or 'no candidate resembles the query enough (`select.min_similarity`)'}."
-            )
+            say(f"No new batch: {reason or reason_for_no_picks(workspace)}.")
         for batch in publish_batches(workspace):
             say(f"Batch of {batch.size}: {workspace.root / 'batches' / batch.id}")
             on_batch(batch)

@@ -10,8 +10,9 @@ import psutil
 
 from talisman.errors import TalismanError
 from talisman.files import PARTIAL_SUFFIX
+from talisman.locks import locked
 from talisman.workspace.layout import Workspace
-from talisman.workspace.locks import locked
+from talisman.workspace.ownership import note_started
 
 _OWNERS_VARIABLE = "TALISMAN_OWNERS"
 
@@ -53,9 +54,10 @@ def _owners() -> list[psutil.Process]:
 
 
 @contextmanager
-def guarded(workspace: Workspace) -> Iterator[None]:
+def guarded(workspace: Workspace, stage: str) -> Iterator[None]:
     exit_with(_owners())
-    with locked(workspace, "stage"):
+    with locked(workspace.root, "stage"):
+        note_started(workspace, stage)
         for leftover in workspace.cache.rglob(f".*{PARTIAL_SUFFIX}"):
             if leftover.is_file() and time.time() - leftover.stat().st_mtime > 3600:
                 leftover.unlink()

@@ -9,18 +9,23 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 
 from talisman.datasets.tables import rows_of
+from talisman.detector_files import DetectorFiles
 from talisman.errors import TalismanError
+from talisman.evaluation.comparison import is_clearly_worse
 from talisman.files import digest_file, digest_values, read_json, replacing
 from talisman.labeling.ledger import Ledger, open_ledger
 from talisman.labeling.records import keep_images
 from talisman.labeling.rows import Batch, Checkpoint, Model, Pick
+from talisman.mining.account import Account
 from talisman.mining.picks import PICKS
 from talisman.parquet import read_table, write_table
 from talisman.progress import say
 from talisman.reporting.review import write_review
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.layout import Step, Workspace
-from talisman.workspace.models import latest_checkpoint
+from talisman.workspace.models import detector_config, latest_checkpoint
+from talisman.workspace.settings import FleetSettings
+from talisman.yaml_text import parse_yaml
 
 
 def _inputs(workspace: Workspace) -> str:
@@ -42,6 +47,13 @@ def _inputs(workspace: Workspace) -> str:
     )
 
 
+def _selection_settings(workspace: Workspace) -> str:
+    """A change to any of these calls for a new batch too."""
+    settings = workspace.fleet
+    chosen = settings.model_dump(include={"select", "strategy", "embed", "precision"}, exclude_defaults=True)
+    return digest_values(chosen, settings.inbox.only)
+
+
 def _pool_ids(workspace: Workspace) -> Iterator[str]:
     for batch in read_table(workspace.snapshot / "pool.parquet", ["image_id"]).to_batches(10_000):
         yield from batch["image_id"].to_pylist()
@@ -55,8 +67,22 @@ def reason_to_hold(workspace: Workspace) -> str | None:
             return f"{pending} images are still out, which reaches `nightly.max_pending`"
         if not any(_pool_ids(workspace)):
             return "the inbox has no image that was not already picked"
-        is_news = ledger.is_news(_inputs(workspace), _pool_ids(workspace))
-        return None if is_news else "there are no new images or labels"
+        inputs = _inputs(workspace)
+        as_recorded = [f"{inputs} {_selection_settings(workspace)}"]
+        if _selected_with_these_settings(workspace):
+            as_recorded.append(inputs)
+        is_news = all(ledger.is_news(each, _pool_ids(workspace)) for each in as_recorded)
+        return None if is_news else "there are no new images or labels, and no selection setting has changed"
+
+
+def _selected_with_these_settings(workspace: Workspace) -> bool:
+    """0.1.0 recorded no settings with a night. DVC did."""
+    lock = workspace.root / "dvc.lock"
+    stages = parse_yaml(lock.read_text("utf-8"), "safe")["stages"] if lock.exists() else {}
+    then: dict[str, object] = {}
+    for stage in ("embed", "select"):
+        then |= stages.get(stage, {}).get("params", {}).get("params.yaml", {})
+    return FleetSettings.model_validate(workspace.fleet.model_dump() | then) == workspace.fleet
 
 
 def record_batch(workspace: Workspace) -> Batch | None:
@@ -65,11 +91,11 @@ def record_batch(workspace: Workspace) -> Batch | None:
     pool = Catalog(workspace).read_images(workspace.snapshot / "pool.parquet")
     checkpoint = latest_checkpoint(workspace)
     with open_ledger(workspace.ledger, write=True) as ledger:
-        ledger.add_night(_inputs(workspace), _pool_ids(workspace))
-        states = ledger.states()
+        ledger.add_night(f"{_inputs(workspace)} {_selection_settings(workspace)}", _pool_ids(workspace))
+        spent = ledger.spent_ids()
         # People may have labelled some since the snapshot.
         picks = [
-            pick for pick in read_table(run / "picks.parquet").to_pylist() if pick["image_id"] not in states
+            pick for pick in read_table(run / "picks.parquet").to_pylist() if pick["image_id"] not in spent
         ]
         picks = picks[: max(0, settings.nightly.max_pending - ledger.counts()["pending"])]
         if not picks:
@@ -82,7 +108,7 @@ def record_batch(workspace: Workspace) -> Batch | None:
             pick.update(rank=rank, path=str(ledger.copy_of(image)) if is_frame else image.path)
         night = datetime.now(ZoneInfo(settings.nightly.timezone)).date()
         batch = Batch(
-            id=f"{night}-{len(ledger.batches()) + 1:04d}",
+            id=ledger.next_batch_id(night),
             size=len(picks),
             candidates=pool.num_rows,
             strategy=settings.strategy,
@@ -91,9 +117,16 @@ def record_batch(workspace: Workspace) -> Batch | None:
             targets=read_json(workspace.data / "targets.json"),
             classes=read_json(workspace.data / "classes.json"),
             examples=read_json(run / "examples.json"),
+            passed_over=Account.read(run / "picks.parquet").passed_over,
         )
         ledger.add_batch(batch, [Pick(**pick) for pick in picks])
     return batch
+
+
+def reason_for_no_picks(workspace: Workspace) -> str:
+    """Why the selection that has just run gave no batch."""
+    account = Account.read(workspace.run(Step()) / "picks.parquet")
+    return "its picks were labelled, or others went out, meanwhile" if account.picked else account.shortfall()
 
 
 def publish_batches(workspace: Workspace) -> list[Batch]:
@@ -137,19 +170,31 @@ def mend_model(workspace: Workspace) -> None:
         _keep(trained, kept)
 
 
-def adopt_model(workspace: Workspace) -> Model | None:
-    """Make the model just trained the fleet's own, with its scores. None if it already is, or there is none."""
+def keep_model(workspace: Workspace) -> Model | None:
+    """Enter the model just trained in the ledger. It is adopted unless it is clearly worse on the holdout.
+
+    None if there is no such model, or nothing new to say of it.
+    """
     trained = workspace.run(Step()) / "model/model.pth"
     if not trained.exists():
         return None
     kept = workspace.ledger / "models" / f"{digest_file(trained)}.pth"
+    metrics = read_json(workspace.run(Step()) / "metrics.json")
     model = Model(
-        path=str(kept.relative_to(workspace.root)), metrics=read_json(workspace.run(Step()) / "metrics.json")
+        path=str(kept.relative_to(workspace.root)),
+        config=str(kept.with_suffix(".py").relative_to(workspace.root)),
+        metrics=metrics,
+        adopted=not is_clearly_worse(metrics),
     )
+    if not kept.exists():
+        _keep(trained, kept)
+    if trained.with_suffix(".py").exists():
+        _keep(trained.with_suffix(".py"), kept.with_suffix(".py"))
+    elif not kept.with_suffix(".py").exists():  # 0.1.0 saved no config
+        DetectorFiles(detector_config(workspace), kept).save_config()
     with open_ledger(workspace.ledger, write=True) as ledger:
-        if not kept.exists():
-            _keep(trained, kept)
-        if (latest := ledger.latest_model()) and latest.path == model.path:
+        last = next(reversed(ledger.models()), None)
+        if last and last.path == model.path and (last.adopted or not model.adopted):
             return None
         ledger.add_model(model)
     return model

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from talisman.datasets.split import draw_query
 from talisman.datasets.tables import Dataset
-from talisman.datasets.targets import Target
+from talisman.datasets.targets import Target, assume_slices
 from talisman.detector_files import DetectorFiles
 from talisman.errors import TalismanError
 from talisman.evaluation.comparison import FOUND_SCORE, found_scores
@@ -27,7 +27,10 @@ def run(workspace: Workspace, _step: Step) -> None:
     given, development = (catalog.read(workspace.data / name) for name in ("query", "misses"))
     labeled, holdout = fleet_labels(workspace, Dataset.empty())
     targets = [Target.parse(target) for target in settings.targets]
-    given, source = _inside_slices(given, targets), labeled
+    listed = Counter(
+        target.label for target in targets
+    )  # an example cannot stand for two slices of its class
+    given, source = assume_slices(given, [each for each in targets if listed[each.label] == 1]), labeled
     if detector and len(development):
         detections = detect(detector, development.paths, settings.device, settings.precision)
         source = development.with_boxes(
@@ -70,13 +73,3 @@ def run(workspace: Workspace, _step: Step) -> None:
     write_dataset(workspace.data / "examples", examples)
     write_json(workspace.data / "targets.json", [str(target) for target in targets])
     write_json(workspace.data / "classes.json", list(dict.fromkeys(classes)))
-
-
-def _inside_slices(query: Dataset, targets: list[Target]) -> Dataset:
-    """A query file seldom has attributes. Its examples are taken to be of their class's one listed slice."""
-    listed, images = Counter(target.label for target in targets), query.images.to_pylist()
-    for target in (each for each in targets if listed[each.label] == 1):
-        holders = set(Target(target.label).objects(query)["image_id"].to_pylist())
-        for image in (each for each in images if each["image_id"] in holders):
-            image["attributes"] = {**dict(target.conditions), **dict(image["attributes"])}
-    return Dataset(Dataset.from_rows(images, []).images, query.boxes)

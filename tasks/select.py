@@ -4,17 +4,25 @@ from talisman.files import write_json
 from talisman.mining.picks import Options, pick
 from talisman.parquet import write_table
 from talisman.progress import say
-from talisman.workspace.inputs import selection_inputs
+from talisman.workspace.inputs import selection_inputs, served_targets
 from talisman.workspace.layout import Step, Workspace
 
 
 def run(workspace: Workspace, step: Step) -> None:
     problem, strategy, vectors = selection_inputs(workspace, step)
     settings = workspace.settings.select.model_dump(exclude={"grow_query"})
-    picked = pick(
-        problem, vectors, Options(strategy, seed=[step.seed, step.round], **settings), workspace.cache
+    options = Options(
+        strategy, seed=[step.seed, step.round], served=served_targets(workspace, step), **settings
     )
-    write_table(workspace.run(step) / "picks.parquet", picked.picks)
+    picked = pick(problem, vectors, options, workspace.cache)
+    write_table(workspace.run(step) / "picks.parquet", picked.picks, picked.account.notes())
     if workspace.is_fleet:
         write_json(workspace.run(step) / "examples.json", picked.examples)
-    say(f"{strategy} picked {picked.picks.num_rows} of {problem.pool.num_rows:,} images")
+    say(
+        "\n".join(
+            [
+                f"{strategy} picked {picked.picks.num_rows} of {problem.pool.num_rows:,} images",
+                *picked.account.lines(),
+            ]
+        )
+    )

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from talisman.datasets.inbox import scan_inbox
-from talisman.datasets.tables import rows_except
+from talisman.datasets.tables import rows_except, rows_of
 from talisman.files import write_json
 from talisman.labeling.ledger import open_ledger
 from talisman.labeling.records import images_in, labeled_dataset
 from talisman.labeling.rows import STATES
+from talisman.mining.account import counted
 from talisman.parquet import read_table
 from talisman.progress import say
 from talisman.workspace.catalog import Catalog, write_dataset, write_images
@@ -23,16 +24,27 @@ def run(workspace: Workspace, _step: Step) -> None:
     inbox.report_skipped()
     with open_ledger(workspace.ledger) as ledger:
         kept, trained = images_in(ledger, STATES), ledger.latest_model()
+        spent = ledger.spent_ids()
+        served = dict.fromkeys(pick.target for pick in reversed(ledger.picks()) if pick.target)
         write_dataset(folder / "labels", labeled_dataset(ledger))
         for state in ("pending", "rejected"):
             write_images(folder / f"{state}.parquet", images_in(ledger, [state]))
     write_json(folder / "model.json", {"trained": trained.path if trained else None})
+    write_json(folder / "served.json", list(reversed(served)))
 
-    taken = kept["image_id"].to_pylist()
+    pool, left_out = rows_except(inbox.images, spent), {"left out by `inbox.only`": inbox.filtered}
+    counts = {"picked or labelled before": inbox.images.num_rows - pool.num_rows}
     for name in workspace.datasets:  # images that already have labels are no candidates
-        taken += read_table(workspace.fingerprints / f"{name}.parquet")["digest"].to_pylist()
-    pool = rows_except(inbox.images, taken)
+        labelled = read_table(workspace.fingerprints / f"{name}.parquet")["digest"]
+        left_out[f"in `{name}`"], pool = rows_of(pool, labelled), rows_except(pool, labelled)
     write_images(folder / "pool.parquet", pool)
     catalog.remember("inbox", pool["image_id"], pool["path"])
     catalog.remember("kept", kept["image_id"], kept["path"])
-    say(f"The inbox has {inbox.images.num_rows:,} images, of which {pool.num_rows:,} are candidates")
+    catalog.remember_left_out(left_out, inbox.skipped)
+    counts |= {reason: images.num_rows for reason, images in left_out.items()} | {
+        "set aside": len(inbox.skipped)
+    }
+    found = inbox.images.num_rows + inbox.filtered.num_rows
+    say(f"The inbox has {found:,} images, of which {pool.num_rows:,} are candidates")
+    if any(counts.values()):
+        say(f"The others: {counted(counts)}")

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from talisman.datasets.tables import Dataset
+from talisman.detector_files import DetectorFiles
 from talisman.files import digest_file, digest_values, read_json
 from talisman.progress import say
 from talisman.workspace.catalog import Catalog
@@ -86,4 +87,5 @@ def _train(
         ),
         dataset,
     )
+    DetectorFiles(config, output).save_config()
     shutil.rmtree(attempts)

@@ -2,11 +2,12 @@
 
 import os
 import shutil
+import tarfile
 
 import pytest
 from filelock import FileLock
 
-from tests.support import CONFIG, dvc, make_fleet, make_study, talisman
+from tests.support import CONFIG, ROOT, dvc, make_fleet, make_study, talisman
 
 # Tests run two at a time on two cores, where more threads only fight.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -113,3 +114,11 @@ def hardware(request):
     if dtype == "bfloat16" and not Hardware.choose("cpu").is_half:
         pytest.skip("needs a CPU with bf16")
     return Hardware(device, getattr(torch, dtype))
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A folder with the study, fleet and mine folder that 0.1.0 made."""
+    with tarfile.open(ROOT / "tests/released/0.1.0.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path

@@ -224,3 +224,16 @@ def make_fleet(folder, street, *options):
 
 def batches(fleet):
     return [picked_ids(file) for file in sorted(fleet.glob("batches/*/picks.parquet"))]
+
+
+def write_clip(file, pictures):
+    """Two frames a second."""
+    import av
+    from PIL import Image
+
+    file.parent.mkdir(exist_ok=True)
+    with av.open(file, "w") as clip:
+        stream = clip.add_stream("mpeg4", rate=2, width=256, height=160)
+        for picture in pictures:
+            clip.mux(stream.encode(av.VideoFrame.from_image(Image.open(picture))))
+        clip.mux(stream.encode())

@@ -20,15 +20,18 @@ def status(as_json: Annotated[bool, Option("--json", help="For programs.")] = Fa
     batches = counts.pop("batches")
     print(", ".join(f"{state} {count:,}" for state, count in counts.items()))
     for batch in batches:
-        judged = batch["size"] - batch["pending"]
+        judged = batch["labeled"] + batch["empty"]
         rate = (
             f"{batch['hits']} hits in {judged} back ({batch['hit_rate']:.0%})" if judged else "none back yet"
         )
-        print(f"{batch['id']}: {batch['size']} images, {rate}")
+        print(
+            f"{batch['id']}: {batch['size']} images, {rate}"
+            + f", {batch['rejected']} rejected" * bool(batch["rejected"])
+        )
 
 
-def why(image: Annotated[str, Argument(help="A picked image's file, name or id.")]) -> None:
-    """Say when and why an image was picked, and what became of it."""
+def why(image: Annotated[str, Argument(help="An image's file, name or id.")]) -> None:
+    """Say when and why an image was picked, and what became of it; or why it was not."""
     from talisman.reporting import audit
     from talisman.workspace.layout import Workspace
 

@@ -59,9 +59,11 @@ def init(
         print(f"Made the study {folder}. In it, run `talisman run` or `dvc repro`.")
     elif inbox:
         from talisman.tasks import fingerprint, snapshot
+        from talisman.workspace.ownership import note_started
 
         workspace = start_fleet(folder, inbox, target or [], fleet, **shared)
         for stage in (fingerprint, snapshot):  # so that `status` and `labels import` know the inbox at once
+            note_started(workspace, stage.__name__.rpartition(".")[2])
             stage.run(workspace, Step())
         print(f"Made the fleet workspace {folder}. In it, run `talisman doctor`, then `talisman nightly`.")
 

@@ -52,7 +52,3 @@ def main() -> None:
             "Free some space and run again; finished work is kept." if full else "Fix that and run again."
         )
         sys.exit(f"Error: {error.filename or 'a file'}: {error.strerror or error}. {advice}")
-    except Exception as error:
-        if not type(error).__module__.startswith("botocore"):  # which may not be installed
-            raise
-        sys.exit(f"Error: S3 failed ({error}). Check it and run again; finished work is kept.")

@@ -12,13 +12,13 @@ _API_URL = "PREFECT_API_URL"
 def run() -> None:
     """Run a study's rounds, or one fleet round, through Prefect."""
     from talisman.flows.connection import connected
+    from talisman.locks import locked
     from talisman.reporting.report import write_report
     from talisman.workspace.layout import Workspace
-    from talisman.workspace.locks import locked
 
     workspace = Workspace.at()
     is_fleet = workspace.is_fleet
-    with locked(workspace, "command"), connected(workspace):
+    with locked(workspace.root, "command"), connected(workspace):
         from talisman.flows.rounds import round_flow, study_flow
 
         (round_flow if is_fleet else study_flow)(str(workspace.root))
@@ -56,13 +56,14 @@ def serve(
     workspace = Workspace.at()
     _ = workspace.settings  # a mistake in them is reported before anything starts
     with connected(workspace, port) as url:
-        from talisman.flows.deployments import serve_workspace
+        from talisman.flows.deployments import deploy, serve_deployments
         from talisman.tasks.guard import owned_by_this_process
 
+        served = deploy(workspace)
         print(f"Serving {workspace.root}. The UI is at {url.removesuffix('/api')}. To start a round:")
-        print(f"  {_API_URL}={url} prefect deployment run talisman/round --watch", flush=True)
+        print(f"  {_API_URL}={url} prefect deployment run {served[0].full_name} --watch", flush=True)
         os.environ.update(owned_by_this_process())
-        serve_workspace(workspace)
+        serve_deployments(served)
 
 
 def stage(
@@ -76,5 +77,5 @@ def stage(
     from talisman.workspace.layout import Step, Workspace
 
     workspace = Workspace.at()
-    with guarded(workspace):
+    with guarded(workspace, name):
         importlib.import_module(f"talisman.tasks.{name}").run(workspace, Step(seed, strategy, round_number))

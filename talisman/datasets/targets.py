@@ -1,5 +1,7 @@
 """What to look for: a class (`boat`), or a class in a slice (`pedestrian@timeofday=night`)."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -16,20 +18,33 @@ class Target:
 
     @classmethod
     def parse(cls, text: str) -> "Target":
-        label, *clauses = (part.strip() for part in text.split("@"))
-        parts = [clause.partition("=") for clause in clauses]
-        conditions = tuple((name.strip(), value.strip()) for name, _, value in parts)
-        if not label or not all(name and value for name, value in conditions):
+        """An `@` starts a condition only if an `=` follows it. `@@` is always a plain `@`.
+
+        >>> Target.parse("sign@night@camera=front")
+        Target(label='sign@night', conditions=(('camera', 'front'),))
+        """
+        pieces = [""]
+        for token in re.findall(r"@@|@[^@=]*=|.", text, re.DOTALL):
+            if token.startswith("@") and token.endswith("="):
+                pieces += [token[1:-1], ""]
+            else:
+                pieces[-1] += token[0]
+        label, *rest = (piece.strip() for piece in pieces)
+        if not (label and all(rest)):
             raise TalismanError(f"Cannot read the target {text!r}. Write CLASS or CLASS@ATTRIBUTE=VALUE.")
-        return cls(label, conditions)
+        return cls(label, tuple(zip(rest[::2], rest[1::2], strict=True)))
 
     def __str__(self) -> str:
-        return self.label + "".join(f"@{name}={value}" for name, value in self.conditions)
+        def escaped(text: str) -> str:
+            return text.replace("@", "@@") if re.search(r"@(@|.*=|$)", text, re.DOTALL) else text
+
+        return escaped(self.label) + "".join(f"@{name}={escaped(value)}" for name, value in self.conditions)
 
     def check(self, dataset: Dataset) -> None:
         """Refuse a class, attribute or value that the dataset does not have."""
         if self.label not in dataset.classes:
-            raise unknown("target class", self.label, dataset.classes)
+            hint = " For a slice, write CLASS@ATTRIBUTE=VALUE." * ("@" in self.label)
+            raise TalismanError(f"{unknown('target class', self.label, dataset.classes)}{hint}")
         names = attribute_names(dataset.images)
         for name, value in self.conditions:
             if name not in names:
@@ -56,3 +71,23 @@ class Target:
         boxes = dataset.objects
         boxes = boxes.filter(pc.equal(boxes["label"], self.label))
         return rows_of(boxes, self.slice_ids(dataset))
+
+
+def hits(picked: Dataset, targets: Sequence[Target]) -> Dataset:
+    """The picks that hold a target, with only those objects. This is what a hit means everywhere."""
+    boxes = [target.objects(picked) for target in targets]
+    objects = pa.concat_tables([picked.boxes[:0], *boxes])
+    return picked.only(objects["image_id"]).with_boxes(objects)
+
+
+def assume_slices(dataset: Dataset, targets: Sequence[Target]) -> Dataset:
+    """Where no attribute says otherwise, an image that holds a target's class is taken to be in its slice.
+
+    Query files and inboxes seldom have attributes. Of two slices that exclude each other, the first wins.
+    """
+    images = dataset.images.to_pylist()
+    for target in (each for each in targets if each.conditions):
+        holders = set(Target(target.label).objects(dataset)["image_id"].to_pylist())
+        for image in (each for each in images if each["image_id"] in holders):
+            image["attributes"] = {**dict(target.conditions), **dict(image["attributes"])}
+    return Dataset(Dataset.from_rows(images, []).images, dataset.boxes)

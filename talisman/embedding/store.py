@@ -8,6 +8,7 @@ import posixpath
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,14 +19,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from talisman.errors import TalismanError
-from talisman.files import digest_values, is_url, open_filesystem, replacing
+from talisman.files import digest_values, is_url, open_filesystem, replacing, storage_errors
 from talisman.parquet import check_version, versioned
 from talisman.progress import say
 
 Arrays = dict[str, np.ndarray]  # each with a row per image
 Reduce = Callable[[Arrays], Arrays]
-
-_WITHOUT_FEATURES = ["image_id", "boxes", "probabilities", "count"]
 
 
 class DamagedShardError(Exception):
@@ -78,7 +77,8 @@ class Store:
         shard = f"{self.location}/{digest_values(*image_ids)}.parquet"
         if is_url(shard):
             filesystem, path = open_filesystem(shard)
-            filesystem.pipe_file(path, content.getvalue())
+            with storage_errors("write", shard):
+                filesystem.pipe_file(path, content.getvalue())
         else:
             with replacing(Path(shard)) as scratch:
                 scratch.write_bytes(content.getbuffer())
@@ -86,12 +86,9 @@ class Store:
     def index(self) -> Index:
         """Of the sound shards."""
         filesystem, folder = open_filesystem(self.location)
-        try:
+        names = []
+        with storage_errors("list the vector store", self.location), suppress(FileNotFoundError):
             names = [posixpath.basename(path) for path in filesystem.ls(folder, detail=False)]
-        except FileNotFoundError:
-            names = []
-        except Exception as error:  # each storage client has errors of its own
-            raise TalismanError(f"Cannot list the vector store {self.location}: {error}") from error
 
         def ids_in(name: str) -> pa.Array:
             try:
@@ -148,19 +145,20 @@ class Store:
         filesystem, path = open_filesystem(shard)
         try:
             with (
+                storage_errors("read", shard, keep=(OSError, pa.ArrowException)),
                 filesystem.open(path, cache_type="none") if is_url(shard) else pa.memory_map(path) as source,
                 pq.ParquetFile(source, page_checksum_verification=True) as file,
             ):
                 check_version(file.schema_arrow, shard)
-                if "vectors" in columns and file.schema_arrow.names == _WITHOUT_FEATURES:
+                if absent := set(columns).difference(file.schema_arrow.names):
                     raise TalismanError(
-                        "This detector has one stage, and so no region features. Use the dinov2 "
-                        "embedder with an SMI strategy; the detector can still supply its regions."
+                        f"{shard} has no {' or '.join(sorted(absent))}. A one-stage detector has no region "
+                        "features: use the dinov2 embedder, for which it can still supply regions."
                     )
                 table = file.read(columns, use_threads=False)
                 table.select(columns).validate(full=True)
                 return table
-        except (pa.ArrowInvalid, OSError, KeyError) as error:
+        except (pa.ArrowInvalid, OSError) as error:
             # Arrow's own complaints carry no errno. A failing disk or network is not a damaged shard.
             if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
                 raise

@@ -137,7 +137,13 @@ def score_detections(
     test: Dataset, detections: pa.Table, targets: Sequence[Target], interpolation: str
 ) -> dict[str, Any]:
     """The AP part of `metrics.json`. AP is null where the test set has no such object."""
-    matches = match_detections(test, detections)
+    return score_matches(test, match_detections(test, detections), targets, interpolation)
+
+
+def score_matches(
+    test: Dataset, matches: dict[str, ClassMatches], targets: Sequence[Target], interpolation: str
+) -> dict[str, Any]:
+    """`score_detections`, of detections that are matched already."""
 
     def entry(target: Target) -> dict[str, Any]:
         inside, matched = slice_mask(test, target), matches[target.label]

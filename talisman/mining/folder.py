@@ -1,5 +1,6 @@
 """Embedding and mining a folder of images, with no workspace, training or server."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,15 +8,18 @@ import pyarrow as pa
 
 from talisman.datasets.inbox import scan_inbox
 from talisman.datasets.reading import read_dataset
-from talisman.datasets.scan import OWN_FOLDER_MARK
-from talisman.datasets.tables import rows_except
+from talisman.datasets.tables import paths_of, rows_except
 from talisman.datasets.targets import Target
+from talisman.datasets.walking import EXPORT_MARK, OWN_FOLDER_MARK
 from talisman.detector_files import DetectorFiles
 from talisman.embedding.spec import DINOV2, EmbedderSpec
 from talisman.embedding.vectors import Vectors
 from talisman.errors import TalismanError
-from talisman.mining.picks import Options, pick
+from talisman.files import replacing
+from talisman.locks import locked
+from talisman.mining.picks import PICKS, Options, pick
 from talisman.mining.problem import Problem
+from talisman.own_files import refuse_to_replace
 from talisman.parquet import write_table
 from talisman.progress import say
 from talisman.reporting.review import write_review
@@ -34,10 +38,26 @@ def embed_folder(
     images: str | Path, out: Path, spec: EmbedderSpec, ray_address: str | None = None
 ) -> Vectors:
     """Fill the store in `out`, and list the images in `out/images.parquet`."""
-    vectors, found = Vectors(spec, out.absolute() / "store", ray_address), _scan(images, out.absolute())
-    vectors.ensure(found)
-    write_table(out / "images.parquet", found)
+    vectors = Vectors(spec, out.absolute() / "store", ray_address)
+    refuse_to_replace(out / "images.parquet")
+    with locked(out, "run"):
+        found = _scan(images, out.absolute())
+        vectors.ensure(found)
+        write_table(out / "images.parquet", found)
     return vectors
+
+
+def _with_lasting_paths(picks: pa.Table, out: Path) -> pa.Table:
+    """A clip's frames are only cached, and the next scan may drop them. Those that were picked are copied."""
+    paths = []
+    for image_id, path in paths_of(picks).items():
+        if Path(path).is_relative_to(out / OWN_FOLDER_MARK):
+            with replacing(kept := out / "picked-frames" / f"{image_id}.jpg") as scratch:
+                (kept.parent / EXPORT_MARK).touch()  # so that no scan takes them for new images
+                shutil.copyfile(path, scratch)
+            path = str(kept)
+        paths.append(path)
+    return picks.set_column(PICKS.get_field_index("path"), "path", pa.array(paths, pa.string()))
 
 
 def mine(
@@ -71,12 +91,16 @@ def mine(
     examples = reading.dataset.with_boxes(reading.dataset.objects)
     if not examples.classes:
         raise TalismanError(f"Every box in {query} is marked difficult or crowd. Give some plain examples.")
-    found = _scan(images, folder)
-    pool = rows_except(found, examples.image_ids).sort_by("image_id")
-    problem = Problem(pool, [Target(name) for name in examples.classes], examples)
-    vectors = None if reads == "nothing" else Vectors(spec, folder / "store")
-    options = Options(strategy, budget, caps={"video": per_video} if per_video else {})
-    picked = pick(problem, vectors, options, folder / OWN_FOLDER_MARK)
-    write_table(folder / "picks.parquet", picked.picks)
-    write_review(folder / "review.html", "Talisman picks", picked.picks.to_pylist(), picked.examples)
-    return picked.picks
+    refuse_to_replace(folder / "picks.parquet", folder / "review.html")
+    with locked(folder, "run"):
+        pool = rows_except(_scan(images, folder), examples.image_ids).sort_by("image_id")
+        problem = Problem(pool, [Target(name) for name in examples.classes], examples)
+        vectors = None if reads == "nothing" else Vectors(spec, folder / "store")
+        options = Options(strategy, budget, caps={"video": per_video} if per_video else {})
+        picked = pick(problem, vectors, options, folder / OWN_FOLDER_MARK)
+        picks = _with_lasting_paths(picked.picks, folder)
+        write_table(folder / "picks.parquet", picks, picked.account.notes())
+        write_review(folder / "review.html", "Talisman picks", picks.to_pylist(), picked.examples)
+    for line in picked.account.lines():
+        say(line)
+    return picks

@@ -20,6 +20,7 @@ class Problem:
     labeled: Dataset = field(default_factory=Dataset.empty)
     rejected: pa.Table = field(default_factory=IMAGES.empty_table)  # picks that a person turned down
     pending: pa.Table = field(default_factory=IMAGES.empty_table)  # picks that are out for labelling
+    held_out: pa.Table = field(default_factory=IMAGES.empty_table)  # what models are scored on; no labels
     confirmed: Sequence[str] = ()  # images of `query` that were not given, but picked and found to be hits
 
     def labeled_sample(self) -> Dataset:

@@ -1,15 +1,20 @@
 """What state things are in, and why an image was picked."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from talisman.datasets.tables import rows_except
+from talisman.datasets.tables import paths_of, rows_except, rows_of
+from talisman.datasets.targets import Target, assume_slices, hits
 from talisman.errors import TalismanError
 from talisman.files import digest_file, read_json
 from talisman.labeling.ledger import open_ledger
-from talisman.labeling.rows import STATES, KeptImage, Label, Pick
+from talisman.labeling.records import labeled_dataset
+from talisman.labeling.rows import STATES, Pick
+from talisman.mining.account import Account
 from talisman.parquet import read_table
+from talisman.workspace.catalog import Catalog
 from talisman.workspace.layout import Step, Workspace
 
 
@@ -22,38 +27,30 @@ def status(workspace: Workspace) -> dict[str, Any]:
     if not workspace.is_fleet:
         return _study_status(workspace)
     with open_ledger(workspace.ledger) as ledger:
-        states, labels, images, counts = ledger.states(), ledger.labels(), ledger.images(), ledger.counts()
+        states, returned, counts = ledger.states(), labeled_dataset(ledger), ledger.counts()
         batches, picks = ledger.batches(), ledger.picks()
     members: dict[str, list[str]] = {batch.id: [] for batch in batches}
     for pick in picks:
         members[pick.batch].append(pick.image_id)
-    rows = []
+    rows, hit_ids = [], {}
+    for names in {tuple(batch.targets) for batch in batches}:
+        targets = [Target.parse(name) for name in names]
+        hit_ids[names] = set(hits(assume_slices(returned, targets), targets).image_ids)
     for batch in batches:
         own = members[batch.id]
         row = {state: sum(states[image_id] == state for image_id in own) for state in STATES}
-        hits = sum(_is_hit(labels[each], images[each], batch.targets) for each in own if each in labels)
-        judged = len(own) - row["pending"]
+        found, came_back = len(hit_ids[tuple(batch.targets)].intersection(own)), row["labeled"] + row["empty"]
         rows.append(
             {
                 "id": batch.id,
                 "size": len(own),
                 **row,
-                "hits": hits,
-                "hit_rate": hits / judged if judged else None,
+                "hits": found,
+                "hit_rate": found / came_back if came_back else None,
             }
         )
     pool = _count(workspace.snapshot / "pool.parquet", states)
     return {"pool": pool, **counts, "batches": rows}
-
-
-def _is_hit(label: Label, image: KeptImage, targets: Iterable[str]) -> bool:
-    """A condition on an attribute that the image lacks cannot be checked, and is taken as met."""
-    found = {box.label for box in label.boxes if not (box.difficult or box.crowd)}
-    for name, *conditions in (target.split("@") for target in targets):
-        pairs = (condition.split("=", 1) for condition in conditions)
-        if name in found and all(image.attributes.get(key, value) == value for key, value in pairs):
-            return True
-    return False
 
 
 def _study_steps(workspace: Workspace) -> list[Step]:
@@ -65,11 +62,17 @@ def _study_status(workspace: Workspace) -> dict[str, Any]:
     seed, rows = workspace.study.seeds[0], []
     for step in _study_steps(workspace):
         if (file := workspace.run(step) / "yield.json").exists():
-            size, hits = (read_json(file)[key] for key in ("images_picked", "target_images_picked"))
+            size, found = (read_json(file)[key] for key in ("images_picked", "target_images_picked"))
             name = str(workspace.run(step).relative_to(workspace.root))
             counts = {**dict.fromkeys(STATES, 0), "labeled": size}
             rows.append(
-                {"id": name, "size": size, **counts, "hits": hits, "hit_rate": hits / size if size else None}
+                {
+                    "id": name,
+                    "size": size,
+                    **counts,
+                    "hits": found,
+                    "hit_rate": found / size if size else None,
+                }
             )
     return {
         "pool": _count(workspace.seed_data(seed) / "pool.parquet"),
@@ -79,44 +82,103 @@ def _study_status(workspace: Workspace) -> dict[str, Any]:
     }
 
 
-def identify(image: str, paths: Mapping[str, str]) -> str:
-    """The id of the picked image that a file, an id or its start, or a path or name that has since gone means."""
-    if Path(image).is_file() and (content := digest_file(Path(image))) in paths:
-        return content
-    stem, absolute = Path(image).stem.lower(), str(Path(image).absolute())
-    found = {
+def _candidates_for(image: str, paths: Mapping[str, str]) -> set[str]:
+    """The ids that a file, an id or its start, or a path or name that has since gone may mean."""
+    if Path(image).is_file():
+        return {digest_file(Path(image))} & paths.keys() or _at_path(image, paths, exact=True)
+    stem = Path(image).stem.lower()
+    return {each for each in paths if len(stem) >= 8 and each.startswith(stem)} | _at_path(image, paths)
+
+
+def _at_path(image: str, paths: Mapping[str, str], exact: bool = False) -> set[str]:
+    absolute = os.path.abspath(image)  # noqa: PTH100 (it also takes out "..")
+    return {
         image_id
         for image_id, path in paths.items()
-        if (len(stem) >= 8 and image_id.startswith(stem))
-        or path in (image, absolute)
-        or path.endswith(f"/{image}")
+        if path in (image, absolute) or (not exact and path.endswith(f"/{image}"))
     }
+
+
+def identify(image: str, paths: Mapping[str, str], absent: str = "was never picked here") -> str:
+    """The one image among `paths`, which are by id, that the user means."""
+    found = _candidates_for(image, paths)
     if len(found) > 1:
         raise TalismanError(f"{image} could be {' or '.join(sorted(found)[:3])}. Give one of those ids.")
     if not found:
-        raise TalismanError(f"{image} was never picked here. Give a picked image's file, name or id.")
+        raise TalismanError(f"{image} {absent}. Give an image's file, name or id.")
     return found.pop()
 
 
+def _why_in_study(workspace: Workspace, image: str) -> list[str]:
+    catalog = Catalog(workspace)
+    files = [
+        file for step in _study_steps(workspace) if (file := workspace.run(step) / "picks.parquet").exists()
+    ]
+    picks = {
+        file: {pick["image_id"]: Pick(**pick) for pick in read_table(file).to_pylist()} for file in files
+    }
+    paths = {pick.image_id: pick.path for each in picks.values() for pick in each.values()}
+    if not _candidates_for(image, paths):
+        paths = paths_of(catalog.read_images(workspace.data / "dataset/images.parquet"))
+    image_id, lines = identify(image, paths, "is not in the dataset"), []
+    for step in _study_steps(workspace):
+        if (file := workspace.run(step) / "picks.parquet") in picks:
+            lines.append(f"run       {file.parent}")
+            if pick := picks[file].get(image_id):
+                lines += [*_reasons(pick), ""]
+            elif _holds(workspace.run(step.previous) / "labeled/images.parquet", image_id):
+                lines += ["skipped   labelled already", ""]
+            elif _holds(workspace.seed_data(step.seed) / "pool.parquet", image_id):
+                lines += [f"skipped   {Account.read(file).explain(image_id)}", ""]
+            else:
+                lines += ["skipped   not in the pool: it is in the query, or with the test set", ""]
+    return lines
+
+
+def _holds(images: Path, image_id: str) -> bool:
+    return bool(rows_of(read_table(images, ["image_id"]), [image_id]).num_rows)
+
+
+def _why_not(workspace: Workspace, image: str, kept: Mapping[str, str]) -> list[str] | None:
+    """As of the last night. None if the image is one of those that the ledger has `kept`."""
+    if Path(image).is_file() and digest_file(Path(image)) in kept:
+        return None
+    catalog, pool_file = Catalog(workspace), workspace.snapshot / "pool.parquet"
+    left_out = {row["image_id"] or row["path"]: row for row in catalog.left_out().to_pylist()}
+    paths = paths_of(catalog.read_images(pool_file)) if pool_file.exists() else {}
+    paths |= {key: row["path"] for key, row in left_out.items()}
+    if not Path(image).is_file() and _candidates_for(image, kept):
+        return None
+    key = identify(
+        image, {**paths, **kept}, "was never picked here, and was not in the inbox at its last scan"
+    )
+    if key in kept:
+        return None
+    picks_file = workspace.run(Step()) / "picks.parquet"
+    if key in left_out:
+        cause = left_out[key]["reason"]
+    else:
+        with open_ledger(workspace.ledger) as ledger:
+            is_judged = picks_file.exists() and ledger.was_considered(key)
+        cause = (
+            Account.read(picks_file).explain(key)
+            if is_judged
+            else "a candidate that no selection has seen yet"
+        )
+    return [f"image     {paths[key]}", f"skipped   {cause}"]
+
+
 def why(workspace: Workspace, image: str) -> list[str]:
+    """When and why the image was picked, and what became of it; or why it was not."""
     if not workspace.is_fleet:
-        files = (workspace.run(step) / "picks.parquet" for step in _study_steps(workspace))
-        picks = [
-            Pick(**pick, batch=str(file.parent))
-            for file in files
-            if file.exists()
-            for pick in read_table(file).to_pylist()
-        ]
-        image_id = identify(image, {pick.image_id: pick.path for pick in picks})
-        return [
-            line
-            for pick in picks
-            if pick.image_id == image_id
-            for line in (f"run       {pick.batch}", *_reasons(pick), "")
-        ]
+        return _why_in_study(workspace, image)
     with open_ledger(workspace.ledger) as ledger:
         images = ledger.images()
-        image_id = identify(image, {image_id: kept.path for image_id, kept in images.items()})
+    paths = {image_id: kept.path for image_id, kept in images.items()}
+    if skipped := _why_not(workspace, image, paths):
+        return skipped
+    image_id = identify(image, paths)
+    with open_ledger(workspace.ledger) as ledger:
         pick, history = ledger.pick(image_id), ledger.history(image_id)
         batches = {batch.id: batch for batch in ledger.batches()}
     lines = [f"image     {image_id} ({images[image_id].path})"]

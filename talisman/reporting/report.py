@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from talisman.labeling.ledger import open_ledger
+from talisman.own_files import refuse_to_replace
 from talisman.reporting.audit import status
 from talisman.reporting.pages import write_page
 from talisman.reporting.study import study_page
@@ -12,6 +13,7 @@ from talisman.workspace.layout import Workspace
 
 def write_report(workspace: Workspace) -> Path:
     path = workspace.root / "report.html"
+    refuse_to_replace(path)
     if not workspace.is_fleet:
         return write_page(path, "study.html", title="Talisman study", **study_page(workspace))
     with open_ledger(workspace.ledger) as ledger:

@@ -6,6 +6,7 @@ from typing import Any
 
 from talisman.files import read_json
 from talisman.labeling.rows import Batch, Model
+from talisman.mining.account import counted
 from talisman.workspace.layout import Workspace
 
 
@@ -41,8 +42,9 @@ def round_summary(workspace: Workspace, number: int) -> str:
 
 def batch_summary(workspace: Workspace, batch: Batch) -> str:
     unmatched = [example["path"] for example in batch.examples if example["matches_nothing"]]
-    rows = [
+    rows: list[list[Any]] = [
         ["picked", f"{batch.size} of {batch.candidates:,}"],
+        ["passed over", counted(batch.passed_over) or "none"],
         ["targets", ", ".join(batch.targets)],
         ["examples that match nothing", ", ".join(unmatched) or "none"],
         ["review page", workspace.root / "batches" / batch.id / "review.html"],
@@ -77,7 +79,11 @@ def worse_classes(metrics: dict[str, Any]) -> str:
 
 
 def model_summary(model: Model) -> str:
-    metrics, heading = model.metrics, f"New model: {model.path}"
+    metrics, heading = model.metrics, f"New model: {model.path}, with its config beside it."
+    if not model.adopted:
+        heading += (
+            " It is clearly worse on the holdout, so it is kept but not adopted: the last one stays in use."
+        )
     if "targets" not in metrics:
         return f"{heading}\n\nIt is not scored, because there is no `holdout`.\n"
     return (

@@ -1,7 +1,6 @@
 """Duplicate control, which every strategy gets alike: it looks at pixels, not at any model's features."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import numpy as np
 from PIL import Image
@@ -11,6 +10,10 @@ _CELLS = 16
 # (margin, dx, dy) in pixels of the sketch. Comparing these views forgives small shifts and zooms.
 _CENTRE = (4, 0, 0)
 _VIEWS = [(margin, dx, dy) for margin in (2, 4, 6) for dx in (-2, 0, 2) for dy in (-2, 0, 2)]
+_EDGES = 2 * _CELLS * (_CELLS - 1)
+_FAINTEST_EDGE = 0.25  # about two grey levels in the dark
+# What frames with nothing in them share, such as those of a covered lens. No real edges alternate so.
+BLANK = np.resize([1, -1], _EDGES).astype(np.float32) / _EDGES**0.5
 
 
 def sketch(image: Image.Image) -> Image.Image:
@@ -25,32 +28,29 @@ def signature(small: Image.Image, view: tuple[int, int, int] = _CENTRE) -> np.nd
         np.asarray(small.resize((_CELLS, _CELLS), Image.Resampling.BILINEAR, box), np.float32) + 8
     )
     edges = np.concatenate([np.diff(cells, axis=0).ravel(), np.diff(cells, axis=1).ravel()])
+    if np.abs(edges).max() < _FAINTEST_EDGE:
+        return BLANK
     # Saturating keeps a few bright lamps, or the horizon, from deciding alone.
     edges = np.tanh(edges / (2 * np.abs(edges).mean() + 1e-6))
     return edges / max(np.linalg.norm(edges), 1e-9)
 
 
-class DuplicateGate:
-    """Admits an image unless it nearly repeats a known or admitted one, or its group is full."""
+class Repeats:
+    """Images that a pick must not nearly repeat, by their signatures."""
 
-    def __init__(self, known: np.ndarray, threshold: float | None, caps: dict[str, int]) -> None:
-        self._known, self._threshold, self._caps = known, threshold, caps
-        self._admitted: list[np.ndarray] = []
-        self._counts: Counter[tuple[str, str]] = Counter()
+    def __init__(self, signatures: Mapping[str, np.ndarray], threshold: float) -> None:
+        self._names, self._threshold = list(signatures), threshold
+        self._signatures = np.array([each if each.any() else BLANK for each in signatures.values()])
+        self._signatures = self._signatures.reshape(-1, len(BLANK))
 
-    def has_room(self, groups: Iterable[tuple[str, str]]) -> bool:
-        """`groups` are (name, value) pairs such as ("video", "clip7"); caps go by name."""
-        return all(
-            self._counts[name, value] < self._caps[name] for name, value in groups if name in self._caps
-        )
+    def original_of(self, small: Image.Image) -> str | None:
+        """The name of the image that the sketch repeats, if any."""
+        if not self._names:
+            return None
+        views = np.stack([signature(small, view) for view in _VIEWS])
+        likeness = (self._signatures @ views.T).max(axis=1)
+        return self._names[likeness.argmax()] if likeness.max() >= self._threshold else None
 
-    def admit(self, image: Image.Image, groups: Iterable[tuple[str, str]]) -> bool:
-        if self._threshold is not None:
-            small = sketch(image)
-            views = np.stack([signature(small, view) for view in _VIEWS])
-            for others in (np.array(self._admitted), self._known):
-                if len(others) and (others @ views.T).max() >= self._threshold:
-                    return False
-            self._admitted.append(signature(small))
-        self._counts.update(groups)
-        return True
+    def add(self, name: str, small: Image.Image) -> None:
+        self._names.append(name)
+        self._signatures = np.vstack([self._signatures, signature(small)])

@@ -45,16 +45,19 @@ class Selection:
 
 
 def greedy(
-    objectives: Sequence[Objective], budget: int, admit: Callable[[int], bool] = lambda _: True
+    objectives: Sequence[Objective],
+    budget: int,
+    admit: Callable[[int], bool] = lambda _: True,
+    order: Sequence[int] | None = None,
 ) -> Selection:
     """Pick up to `budget` candidates; ties go to the lowest index.
 
-    Several objectives take turns, so they share the budget evenly until one runs out of candidates.
+    Several objectives take turns, in `order` if given, and so share the budget until one runs out.
     `admit` is asked once about each would-be pick. One it refuses is passed over and costs no turn.
     """
     indices: list[int] = []
     gains, turns = [], []
-    waiting = [turn for turn, objective in enumerate(objectives) if len(objective.gains)]
+    waiting = [turn for turn in order or range(len(objectives)) if len(objectives[turn].gains)]
     while waiting and len(indices) < budget:
         turn = waiting[0]
         best = int(objectives[turn].gains.argmax())

@@ -1,12 +1,13 @@
 """A workspace's tables. They hold no paths, so moving the images or the workspace changes no hash."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from talisman.datasets.scan import Skipped
 from talisman.datasets.tables import IMAGES, Dataset
 from talisman.errors import TalismanError
 from talisman.parquet import read_table, write_table
@@ -15,13 +16,29 @@ from talisman.workspace.layout import Workspace
 
 class Catalog:
     def __init__(self, workspace: Workspace) -> None:
-        self._folder = workspace.cache / "locations"
+        self._folder, self._left_out = workspace.cache / "locations", workspace.cache / "left-out.parquet"
 
     def remember(self, source: str, image_ids: Iterable[str], paths: Iterable[str]) -> None:
         """Record where the images of one source are now."""
         write_table(
             self._folder / f"{source}.parquet", pa.table({"image_id": image_ids, "path": paths}, _LOCATIONS)
         )
+
+    def remember_left_out(self, images: Mapping[str, pa.Table], unreadable: Sequence[Skipped]) -> None:
+        """Record which of the inbox's files are no candidates. `images` are by reason."""
+        rows = [(None, file, f"set aside: {reason}") for file, reason in unreadable]
+        tables = [
+            pa.Table.from_pylist([dict(zip(_LEFT_OUT.names, row, strict=True)) for row in rows], _LEFT_OUT)
+        ]
+        for reason, table in images.items():
+            tables.append(
+                pa.table([table["image_id"], table["path"], pa.repeat(reason, len(table))], schema=_LEFT_OUT)
+            )
+        write_table(self._left_out, pa.concat_tables(tables))
+
+    def left_out(self) -> pa.Table:
+        """`image_id` (null for a file that could not be read), `path` and `reason`, as of the last scan."""
+        return read_table(self._left_out) if self._left_out.exists() else _LEFT_OUT.empty_table()
 
     @cached_property
     def _locations(self) -> pa.Table:
@@ -46,6 +63,7 @@ class Catalog:
 
 
 _LOCATIONS = pa.schema([("image_id", pa.string()), ("path", pa.string())])
+_LEFT_OUT = _LOCATIONS.append(pa.field("reason", pa.string()))
 
 
 def write_images(path: Path, images: pa.Table) -> None:

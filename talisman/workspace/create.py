@@ -15,25 +15,19 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from talisman.errors import TalismanError
 from talisman.files import write_text
+from talisman.own_files import refuse_to_replace
+from talisman.progress import say
 from talisman.workspace.layout import Workspace
+from talisman.workspace.ownership import note_started, refuse_foreign_files, stage_names
 from talisman.workspace.settings import FleetSettings, Round, StudySettings
 
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 _PREFECT_CONFIG = "[server]\nanalytics_enabled = false\n"
-_IGNORED = [
-    "/.talisman/",
-    "/data/",
-    "/runs/",
-    "/report.html",
-    "/dvc_plots/",
-    "/ledger/",
-    "/batches/",
-    "/exports/",
-]
+_IGNORED = ["/.talisman/", "/report.html", "/dvc_plots/", "/ledger/", "/batches/", "/exports/"]
 
 
 def refuse_existing(root: Path) -> None:
-    for name in ("params.yaml", "dvc.yaml", ".dvc", "prefect.yaml", "prefect.toml"):
+    for name in ("params.yaml", "dvc.yaml", "dvc.lock", ".dvc", "prefect.yaml", "prefect.toml"):
         if (root / name).exists():
             raise TalismanError(
                 f"{root} already has a {name}. Edit that workspace, or choose another folder."
@@ -41,24 +35,58 @@ def refuse_existing(root: Path) -> None:
 
 
 def create_workspace(folder: Path, settings: StudySettings | FleetSettings) -> Workspace:
-    root = folder.absolute()
+    workspace = Workspace.planned(folder, settings)
+    root = workspace.root
     if not shutil.which("git"):
         raise TalismanError("A workspace is a git repository, and git is not installed. Install it.")
-    templates = resources.files("talisman.workspace") / (
-        "fleet" if isinstance(settings, FleetSettings) else "study"
-    )
-    write_text(root / ".dvc/config", _DVC_CONFIG)
-    write_text(root / ".dvc/.gitignore", "/config.local\n/tmp\n/cache\n")
+    refuse_foreign_files(workspace, _template(workspace, "pipeline.yaml"))
+    refuse_to_replace(root / "report.html")
+    root.mkdir(parents=True, exist_ok=True)
+    _ignore_own_files(root)
+    _write_pipeline(workspace)
     write_text(root / "prefect.toml", _PREFECT_CONFIG)
-    with (root / ".gitignore").open("a") as file:
-        file.write("".join(f"{pattern}\n" for pattern in _IGNORED))
-    subprocess.run(["git", "init", "--quiet", "--initial-branch=main", root], check=True, capture_output=True)
-    write_text(root / "dvc.yaml", (templates / "pipeline.yaml").read_text("utf-8"))
-    _write_settings(root, (templates / "settings.yaml").read_text("utf-8"), settings.model_dump())
+    _write_settings(root, _template(workspace, "settings.yaml"), settings.model_dump())
     if isinstance(settings, FleetSettings):
-        _write_work_pool_file(root, (templates / "work_pool.yaml").read_text("utf-8"))
+        _write_work_pool_file(root, _template(workspace, "work_pool.yaml"))
     link_command(root)
     return Workspace(root)
+
+
+def restore_pipeline(workspace: Workspace) -> None:
+    """Put back what `dvc destroy` removes. Results that DVC has forgotten are computed again."""
+    if not (workspace.root / "dvc.yaml").exists():
+        say(f"{workspace.root} has lost its dvc.yaml, so it gets a new one")
+        for stage in stage_names(_template(workspace, "pipeline.yaml")):
+            note_started(workspace, stage)
+    _write_pipeline(workspace)
+
+
+def _template(workspace: Workspace, name: str) -> str:
+    kind = "fleet" if workspace.is_fleet else "study"
+    return (resources.files("talisman.workspace") / kind / name).read_text("utf-8")
+
+
+def _write_pipeline(workspace: Workspace) -> None:
+    """Whichever of git's and DVC's files are missing."""
+    root = workspace.root
+    if not (root / ".dvc").exists():
+        command = ["git", "init", "--quiet", "--initial-branch=main", str(root)]
+        subprocess.run(command, check=True, capture_output=True)
+    for name, text in {
+        ".dvc/config": _DVC_CONFIG,
+        ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+        "dvc.yaml": _template(workspace, "pipeline.yaml"),
+    }.items():
+        if not (root / name).exists():
+            write_text(root / name, text)
+
+
+def _ignore_own_files(root: Path) -> None:
+    """A `data` or `runs` folder that is already there is the user's. DVC itself ignores its outs in it."""
+    own_data = ["/data/fingerprints/", "/data/snapshot/"] if (root / "data").exists() else ["/data/"]
+    patterns = [*_IGNORED, *own_data, *([] if (root / "runs").exists() else ["/runs/"])]
+    with (root / ".gitignore").open("a") as file:
+        file.write("\n" * bool(file.tell()) + "".join(f"{pattern}\n" for pattern in patterns))
 
 
 def link_command(root: Path) -> None:

@@ -4,15 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from talisman.datasets.tables import Dataset, rows_except
-from talisman.datasets.targets import Target
+from talisman.datasets.tables import Dataset, attribute_names, rows_except
+from talisman.datasets.targets import Target, assume_slices, hits
 from talisman.detector_files import DetectorFiles
 from talisman.embedding.spec import EmbedderSpec
 from talisman.embedding.vectors import Vectors
-from talisman.errors import TalismanError
+from talisman.errors import TalismanError, unknown
 from talisman.files import read_json
 from talisman.mining.problem import Problem
+from talisman.parquet import read_table
 from talisman.selection.strategies import strategy_named
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.fleet_data import fleet_labels
@@ -71,15 +73,48 @@ def _study_problem(workspace: Workspace, step: Step) -> Problem:
     labeled = catalog.read(workspace.run(step.previous) / "labeled")
     pool = catalog.read_images(folder / "pool.parquet")
     picked = labeled.only(pool["image_id"])
-    problem = Problem(rows_except(pool, labeled.image_ids), targets, catalog.read(folder / "query"), labeled)
+    problem = Problem(
+        _with_capped_attributes(workspace, rows_except(pool, labeled.image_ids), targets),
+        targets,
+        catalog.read(folder / "query"),
+        labeled,
+        held_out=catalog.read_images(folder / "test/images.parquet"),
+    )
     return _with_hits(workspace, problem, picked)
+
+
+def _with_capped_attributes(workspace: Workspace, pool: pa.Table, targets: list[Target]) -> pa.Table:
+    """A study's pool shows no attributes but those that `select.caps` names."""
+    capped = set(workspace.settings.select.caps) - {"video"}
+    if not capped:
+        return pool
+    for name in capped.intersection(name for target in targets for name, _ in target.conditions):
+        raise TalismanError(
+            f"`select.caps` names {name}, which defines a target's slice and is hidden from selection. Remove it."
+        )
+    images = read_table(workspace.data / "dataset/images.parquet", ["image_id", "attributes"])
+    for name in capped - attribute_names(images):
+        raise unknown("attribute in `select.caps`", name, {"video", *attribute_names(images)})
+    attributes = images["attributes"].take(pc.index_in(pool["image_id"], images["image_id"])).to_pylist()
+    shown = [[pair for pair in pairs if pair[0] in capped] for pairs in attributes]
+    return pool.drop_columns("attributes").append_column(
+        "attributes", pa.array(shown, pool["attributes"].type)
+    )
+
+
+def served_targets(workspace: Workspace, step: Step) -> list[str]:
+    """The targets of earlier picks, oldest first. A study's took turns through every earlier round."""
+    if workspace.is_fleet:
+        return read_json(workspace.snapshot / "served.json")
+    targets = [str(Target.parse(target)) for target in workspace.settings.targets]
+    return targets[: (step.round - 1) * workspace.settings.select.budget % len(targets)]
 
 
 def _fleet_problem(workspace: Workspace) -> Problem:
     catalog, snapshot = Catalog(workspace), workspace.snapshot
     targets = [Target.parse(target) for target in read_json(workspace.data / "targets.json")]
     returned = catalog.read(snapshot / "labels")
-    labeled, _ = fleet_labels(workspace, returned)
+    labeled, holdout = fleet_labels(workspace, returned)
     query = catalog.read(workspace.data / "examples")
     problem = Problem(
         catalog.read_images(snapshot / "pool.parquet"),
@@ -88,13 +123,13 @@ def _fleet_problem(workspace: Workspace) -> Problem:
         labeled,
         catalog.read_images(snapshot / "rejected.parquet"),
         catalog.read_images(snapshot / "pending.parquet"),
+        holdout.images,
     )
-    return _with_hits(workspace, problem, returned.without(query.image_ids))
+    return _with_hits(workspace, problem, assume_slices(returned.without(query.image_ids), targets))
 
 
 def _with_hits(workspace: Workspace, problem: Problem, picked: Dataset) -> Problem:
     if not workspace.settings.select.grow_query:
         return problem
-    boxes = pa.concat_tables([target.objects(picked) for target in problem.targets])
-    hits = picked.only(boxes["image_id"]).with_boxes(boxes)
-    return replace(problem, query=problem.query.updated(hits), confirmed=hits.image_ids)
+    found = hits(picked, problem.targets)
+    return replace(problem, query=problem.query.updated(found), confirmed=found.image_ids)

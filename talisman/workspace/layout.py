@@ -35,9 +35,18 @@ class Workspace:
     @classmethod
     def at(cls, folder: str | Path = ".") -> "Workspace":
         root = Path(folder).absolute()
-        if not ((root / "params.yaml").is_file() and (root / "dvc.yaml").is_file()):
+        # `dvc destroy` takes dvc.yaml away, and the next run puts it back.
+        marks = ("dvc.yaml", ".talisman", "ledger")
+        if not ((root / "params.yaml").is_file() and any((root / mark).exists() for mark in marks)):
             raise TalismanError(f"{root} is not a workspace. Go to one, or make one with `talisman init`.")
         return cls(root)
+
+    @classmethod
+    def planned(cls, folder: Path, settings: StudySettings | FleetSettings) -> "Workspace":
+        """One whose settings are not written yet."""
+        workspace = cls(folder.absolute())
+        vars(workspace)["settings"] = settings
+        return workspace
 
     @classmethod
     def fleet_at(cls, folder: str | Path = ".") -> "Workspace":
@@ -77,6 +86,20 @@ class Workspace:
         names = ("query", "labeled", "holdout", "misses") if self.is_fleet else ("dataset",)
         given = {name: getattr(self.settings, name) for name in names}
         return {name: Path(self.resolve(path)) if path else None for name, path in given.items()}
+
+    def given_paths(self) -> dict[str, str]:
+        """Every setting that names a file or folder, with its path or URL."""
+        settings = self.settings
+        given = {
+            **self.datasets,
+            "detector.config": settings.detector.config,
+            "detector.checkpoint": settings.detector.checkpoint,
+            "embed.model": settings.embed.model,
+            "store.location": settings.store.location,
+        }
+        if isinstance(settings, FleetSettings):
+            given |= {"inbox.location": settings.inbox.location, "inbox.sidecar": settings.inbox.sidecar}
+        return {name: self.resolve(str(path)) for name, path in given.items() if path}
 
     @property
     def data(self) -> Path:

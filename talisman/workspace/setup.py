@@ -8,10 +8,10 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from talisman.datasets.images import IMAGE_SUFFIXES
+from talisman.datasets.inbox import MEDIA_SUFFIXES
 from talisman.datasets.manifest import SCAN_CACHE
 from talisman.datasets.reading import read_dataset
-from talisman.datasets.scan import absolute, list_files
+from talisman.datasets.scan import absolute, list_location
 from talisman.datasets.sidecar import read_sidecar
 from talisman.datasets.split import split_study
 from talisman.datasets.tables import Dataset
@@ -19,6 +19,7 @@ from talisman.datasets.targets import Target
 from talisman.detector_files import DetectorFiles, find_config
 from talisman.errors import TalismanError
 from talisman.files import is_url
+from talisman.progress import say
 from talisman.selection.strategies import strategy_named
 from talisman.workspace.create import create_workspace, refuse_existing
 from talisman.workspace.layout import Workspace
@@ -81,7 +82,8 @@ def start_fleet(
     settings = validate_settings(_with_shared(values, folder, **shared), "The options")
     if shared["embedder"] == "detector" and not detector:
         raise TalismanError("--embedder detector needs a model. Give --config and --checkpoint.")
-    list_files(inbox, IMAGE_SUFFIXES)
+    if not list_location(inbox, MEDIA_SUFFIXES).files:
+        say(f"{inbox} has no image or clip yet. If it should have, check `inbox.location`.")
     if sidecar := files.get("sidecar"):
         read_sidecar(sidecar, [], inbox)
     with _scan_cache(folder) as cache:

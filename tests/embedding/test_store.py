@@ -78,3 +78,10 @@ def test_batches_shrink_when_memory_runs_out():
         return torch.zeros(3, 8, 8 + number % 2), number
 
     assert list(map_batches(range(40), prepare, compute, Hardware("cpu", torch.float32))) == list(range(40))
+
+
+def test_asking_for_an_absent_column_costs_no_shard(tmp_path):
+    (store := Store(str(tmp_path))).write(["a"], {"boxes": np.zeros((1, 4))})
+    with pytest.raises(TalismanError, match="has no scene"):
+        store.lookup(["a"], "scene")
+    assert list(store.lookup(["a"], "boxes")) == ["a"]

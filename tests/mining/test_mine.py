@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -9,6 +10,7 @@ import talisman
 from talisman.datasets.split import draw_query
 from talisman.datasets.tables import Dataset
 from talisman.datasets.targets import Target
+from talisman.files import digest_file
 from tests import support
 
 
@@ -91,3 +93,32 @@ def test_the_hub_out_of_reach_is_named(folders, tmp_path):
     pool, _, out = folders
     nowhere = {"HF_HOME": str(tmp_path / "hub"), "HF_ENDPOINT": f"http://127.0.0.1:{support.free_port()}"}
     assert "Hugging Face hub" in support.talisman(pool, "embed", pool, "--out", out, env=nowhere, fails=True)
+
+
+@pytest.mark.parametrize("name", ["review.html", "picks.parquet"])
+def test_a_users_file_in_the_output_folder_is_not_replaced(name, folders):
+    pool, query, out = folders
+    out.mkdir()
+    (out / name).write_text("a user's")
+    with pytest.raises(talisman.TalismanError, match="did not write"):
+        talisman.mine(pool, query, 1, out, strategy="random")
+    assert (out / name).read_text() == "a user's"
+
+
+def test_a_picked_frame_outlives_later_runs_in_the_same_folder(folders, tmp_path):
+    pool, query, out = folders
+    support.write_clip(tmp_path / "clips/drive.mp4", sorted(pool.iterdir())[:4])
+    picks = talisman.mine(tmp_path / "clips", query, 2, out, strategy="random").to_pylist()
+    talisman.mine(pool, query, 2, out, strategy="random")
+    assert [digest_file(Path(pick["path"])) for pick in picks] == [pick["image_id"] for pick in picks] != []
+
+
+def test_black_frames_are_duplicates_and_the_run_says_what_it_passed_over(folders, tmp_path, capsys):
+    _, query, out = folders
+    (pool := tmp_path / "dark").mkdir()
+    for number, noise in enumerate(np.random.default_rng(0).integers(0, 4, (5, 160, 256), np.uint8)):
+        Image.fromarray(noise * (number > 1)).save(pool / f"{number}.jpg", quality=70 + number)
+    assert talisman.mine(pool, query, 3, out, strategy="random").num_rows == 1
+    assert (
+        "Picked 1 of the 3 asked for: of 5 candidates, it passed over 4 duplicates" in capsys.readouterr().err
+    )

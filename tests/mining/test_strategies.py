@@ -132,3 +132,25 @@ def test_fewer_are_picked_when_little_resembles_the_query(problem, vectors, cach
     picked = ids(problem, vectors["dinov2"], cache, strategy="gcmi", budget=100, min_similarity=0.5)
     assert picked
     assert set(picked) <= set(MOTORCYCLE.objects(street)["image_id"].to_pylist())
+
+
+def test_near_copies_of_the_holdout_are_passed_over_even_without_duplicate_control(problem, cache):
+    options = {"strategy": "random", "budget": 200, "duplicate_threshold": None}
+    twins = problem.pool[:2].set_column(0, "image_id", [["one twin", "another"]])
+    picked = ids(replace(problem, held_out=twins), None, cache, **options)
+    assert set(paths_of(problem.pool)) - set(picked) == set(paths_of(problem.pool[:2]))
+
+
+def test_the_target_that_has_waited_longest_goes_first(problem, vectors, cache):
+    targets = [MOTORCYCLE, Target("truck"), Target("car")]
+    all_three = replace(
+        problem, targets=targets, query=draw_query(problem.labeled, targets[1:], 1, 0).updated(problem.query)
+    )
+    served = []
+    for _night in range(3):
+        served += (
+            pick(all_three, vectors["dinov2"], Options("gcmi", 2, served=served), cache)
+            .picks["target"]
+            .to_pylist()
+        )
+    assert served == ["motorcycle", "truck", "car"] * 2

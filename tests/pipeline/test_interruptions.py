@@ -59,7 +59,7 @@ def test_a_fleet_interrupted_in_every_stage_ends_the_same(labels_back, retrained
     assert "Training on" not in talisman(fleet, "run")
     assert batches(fleet) == batches(retrained)
     assert status(fleet) == status(retrained)
-    (model,), (undisturbed,) = (folder.glob("ledger/models/*") for folder in (fleet, retrained))
+    (model,), (undisturbed,) = (folder.glob("ledger/models/*.pth") for folder in (fleet, retrained))
     assert model.read_bytes() == undisturbed.read_bytes()
 
 

@@ -3,16 +3,18 @@ import os
 import shutil
 from pathlib import Path
 
-import av
-import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
 from talisman.datasets.inbox import scan_inbox
 from talisman.datasets.targets import Target
-from talisman.embedding.store import Store
+from talisman.files import digest_file
+from talisman.labeling.ledger import open_ledger
+from talisman.reporting.summaries import model_summary
+from talisman.tasks.publish import keep_model
 from talisman.workspace.create import update_settings
-from tests.support import batches, dvc, status, talisman, write_coco
+from talisman.workspace.layout import Workspace
+from tests.support import batches, dvc, status, talisman, write_clip, write_coco
 
 
 def test_a_half_written_file_waits_and_too_many_pending_hold_the_batch(fleet, street):
@@ -37,26 +39,64 @@ def test_a_batch_lost_between_ledger_and_folder_is_published_again_unchanged(fle
     assert [file.read_bytes() for file in fleet.glob("batches/*/picks.parquet")] == [before]
 
 
-def test_vectors_go_once_nothing_has_needed_them_for_a_month(fleet):
-    needed = set(fleet.glob(".talisman/store/*/*.parquet"))
-    store = Store(str(next(iter(needed)).parent))
-    store.write(["left long ago"], {"vectors": np.zeros((1, 2))})
-    for shard in fleet.glob(".talisman/store/*/*.parquet"):
+def test_vectors_unneeded_for_a_month_go_only_as_new_ones_take_their_place(fleet, street):
+    def night_with(image_ids):
+        for image_id in image_ids:
+            shutil.copy(street.paths[image_id], fleet / "inbox")
+        dvc(fleet, "repro", "--single-item", "--force", "fingerprint", "snapshot", "embed")
+
+    old = set(fleet.glob(".talisman/store/*/*.parquet"))
+    for shard in old:
         os.utime(shard, (0, 0))
-    store.write(["left today"], {"vectors": np.zeros((1, 2))})
-    dvc(fleet, "repro", "--single-item", "--force", "fingerprint", "snapshot", "embed")
-    assert [each for each in store.index().image_ids.to_pylist() if "left" in each] == ["left today"]
-    assert all(shard.exists() for shard in needed)
+    shutil.rmtree(fleet / "inbox")  # its mount is away, and a stray image lands in the mount point
+    (fleet / "inbox").mkdir()
+    night_with(street.image_ids[60:61])
+    assert all(shard.exists() for shard in old)
+    night_with(street.image_ids[61:85])
+    assert [shard.exists() for shard in sorted(old, key=lambda each: not each.exists())] == [True, False]
+
+
+def test_a_night_heeds_new_settings_and_why_explains_what_it_left(fleet, street):
+    (first,) = batches(fleet)
+    left = [file for file in sorted((fleet / "inbox").iterdir()) if digest_file(file) not in first]
+    for source, name in ((street.paths[first[0]], "inbox/again.jpg"), (left[0], "held.jpg")):
+        Image.open(source).save(fleet / name, quality=80)
+    (fleet / "inbox/cut.jpg").write_bytes(left[0].read_bytes()[:900])
+    write_coco(fleet / "holdout.json", street.only([digest_file(left[0])]), lambda _: "held.jpg")
+    update_settings(fleet, {"holdout": "holdout.json", "select": {"min_similarity": 1}})
+    assert "No new batch: of 15 candidates, it passed over 15 less like the query" in talisman(
+        fleet, "nightly"
+    )
+    update_settings(fleet, {"select": {"min_similarity": None, "budget": 50}})
+    output = talisman(fleet, "nightly")
+    assert "1 duplicates" in output and "1 near-copies of holdout images" in output
+    assert len(batches(fleet)[1]) == 13
+    for image, cause in (
+        ("again.jpg", f"it repeats {first[0]}"),
+        (left[0], "holdout"),
+        ("cut.jpg", "cut off"),
+    ):
+        assert cause in talisman(fleet, "why", image)
+
+
+def test_a_clearly_worse_model_is_kept_but_not_adopted(labels_back, detector_files, street, tmp_path):
+    fleet = shutil.copytree(labels_back, tmp_path / "fleet", symlinks=True)
+    write_coco(fleet / "holdout.json", street.only(street.image_ids[-16:]))
+    forgetful = {"detector": {"checkpoint": str(detector_files.checkpoint)}, "retrain": {"start": "scratch"}}
+    update_settings(fleet, forgetful)
+    dvc(fleet, "repro", "evaluate")
+    model = keep_model(Workspace.at(fleet))
+    assert "kept but not adopted" in model_summary(model)
+    assert (fleet / model.path).exists() and (fleet / model.config).exists()
+    assert keep_model(Workspace.at(fleet)) is None
+    with open_ledger(fleet / "ledger") as ledger:
+        assert ledger.latest_model() is None
 
 
 def test_clips_and_a_sidecar(street, tmp_path, capsys):
     inbox, frames = tmp_path / "inbox", list(street.paths.values())
     inbox.mkdir()
-    with av.open(inbox / "drive.mp4", "w") as clip:
-        stream = clip.add_stream("mpeg4", rate=2, width=256, height=160)
-        for path in frames[:6]:
-            clip.mux(stream.encode(av.VideoFrame.from_ndarray(np.array(Image.open(path)))))
-        clip.mux(stream.encode())
+    write_clip(inbox / "drive.mp4", frames[:6])
     for name, path in zip(("front.jpg", "rear.jpg"), frames[6:], strict=False):
         shutil.copy(path, inbox / name)
     (tmp_path / "side.csv").write_text("file;Camera\ndrive.mp4;front\nfront.jpg;front\nrear.jpg;rear\n")

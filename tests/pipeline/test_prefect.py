@@ -85,6 +85,14 @@ def test_a_served_fleet_can_be_cancelled_and_outlives_its_server(labels_back, re
     with serving(fleet, tmp_path) as (serve, env):
         cancel_during_training(fleet, serve, env)
         run_across_a_server_restart(fleet, serve, env, "talisman-nightly/nightly")
+        second = shutil.copytree(labels_back, tmp_path / "second", symlinks=True)
+        with started(second, BIN / "talisman", "serve", env=env) as other:
+            wait_for(lambda: "deployment run talisman/round-" in other.log.read_text())
+        scheduled = {
+            each["name"]: each["parameters"] for each in listed(env, "deployments") if each["schedules"]
+        }
+        assert scheduled.pop("nightly") == {"workspace": str(fleet)}
+        assert list(scheduled.values()) == [{"workspace": str(second)}]
     assert batches(fleet) == batches(retrained)
 
 

@@ -125,3 +125,14 @@ def test_vectors_of_a_spent_detector_are_evicted(study):
     dvc(study, "repro", "fingerprint")
     dvc(study, "repro", "--single-item", "--force", "embed@0-gcmi-after0")
     assert (spent.exists(), first.exists()) == (False, True)
+
+
+def test_attribute_caps_work_unless_the_attribute_gives_a_slice_away(study, street):
+    update_settings(study, {"select": {"caps": {"timeofday": 1}}})
+    dvc(study, "repro", "select@0-gcmi-after0")
+    picked = street.only(picked_ids(study / ROUND / "picks.parquet"))
+    assert sorted(picked.attribute("timeofday").to_pylist()) == ["daytime", "night"]
+    update_settings(study, {"targets": ["motorcycle@timeofday=night"]})
+    assert "hidden from selection" in talisman(
+        study, "stage", "select", "--strategy", "gcmi", "--round", 1, fails=True
+    )

@@ -1,19 +1,8 @@
 """What 0.1.0 stored opens whole, and nothing is embedded again."""
 
 import json
-import tarfile
-from pathlib import Path
-
-import pytest
 
 from tests.support import batches, dvc, picked_ids, status, talisman
-
-
-@pytest.fixture
-def released(tmp_path):
-    with tarfile.open(Path(__file__).with_name("0.1.0.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
 
 
 def shards(folder):

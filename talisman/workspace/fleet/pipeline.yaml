@@ -10,7 +10,7 @@ stages:
     cmd: ${stage} fingerprint
     always_changed: true
     outs:
-      - data/fingerprints: {cache: false}
+      - data/fingerprints: {cache: false, persist: true}
 
   # Scans the inbox and copies out the ledger's present state.
   snapshot:
@@ -19,8 +19,9 @@ stages:
     deps:
       - data/fingerprints
     outs:
-      - data/snapshot: {cache: false}
+      - data/snapshot: {cache: false, persist: true}
 
+  # DVC deletes a stage's outs, so where people keep data of their own they are files, not folders.
   ingest:
     cmd: ${stage} ingest
     deps:
@@ -30,23 +31,32 @@ stages:
       - data/fingerprints/holdout.parquet
       - data/fingerprints/misses.parquet
     outs:
-      - data/query
-      - data/labeled
-      - data/holdout
-      - data/misses
+      - data/query/images.parquet
+      - data/query/boxes.parquet
+      - data/labeled/images.parquet
+      - data/labeled/boxes.parquet
+      - data/holdout/images.parquet
+      - data/holdout/boxes.parquet
+      - data/misses/images.parquet
+      - data/misses/boxes.parquet
 
   query:
     cmd: ${stage} query
     deps:
       - data/fingerprints/query
       - data/fingerprints/detector
-      - data/query
-      - data/labeled
-      - data/holdout
-      - data/misses
+      - data/query/images.parquet
+      - data/query/boxes.parquet
+      - data/labeled/images.parquet
+      - data/labeled/boxes.parquet
+      - data/holdout/images.parquet
+      - data/holdout/boxes.parquet
+      - data/misses/images.parquet
+      - data/misses/boxes.parquet
     params: [precision, targets]
     outs:
-      - data/examples
+      - data/examples/images.parquet
+      - data/examples/boxes.parquet
       - data/targets.json
       - data/classes.json
 
@@ -55,8 +65,10 @@ stages:
     deps:
       - data/fingerprints/train
       - data/fingerprints/detector
-      - data/labeled
-      - data/holdout
+      - data/labeled/images.parquet
+      - data/labeled/boxes.parquet
+      - data/holdout/images.parquet
+      - data/holdout/boxes.parquet
       - data/snapshot/labels
     params: [precision, train, retrain]
     outs:
@@ -67,9 +79,12 @@ stages:
     deps:
       - data/fingerprints/evaluate
       - data/fingerprints/detector
-      - data/labeled
-      - data/holdout
-      - data/examples
+      - data/labeled/images.parquet
+      - data/labeled/boxes.parquet
+      - data/holdout/images.parquet
+      - data/holdout/boxes.parquet
+      - data/examples/images.parquet
+      - data/examples/boxes.parquet
       - data/targets.json
       - runs/model
     params: [precision, targets, evaluate]
@@ -82,7 +97,8 @@ stages:
       - data/fingerprints/embed
       - data/fingerprints/detector
       - data/fingerprints/backbone
-      - data/examples
+      - data/examples/images.parquet
+      - data/examples/boxes.parquet
       - data/snapshot/pool.parquet
       - data/snapshot/model.json
     params: [precision, embed, strategy]
@@ -93,10 +109,13 @@ stages:
     cmd: ${stage} select
     deps:
       - data/fingerprints/select
-      - data/examples
+      - data/examples/images.parquet
+      - data/examples/boxes.parquet
       - data/targets.json
-      - data/labeled
-      - data/holdout
+      - data/labeled/images.parquet
+      - data/labeled/boxes.parquet
+      - data/holdout/images.parquet
+      - data/holdout/boxes.parquet
       - data/snapshot
       - runs/embeddings.json
     params: [select, strategy]

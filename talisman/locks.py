@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from talisman.progress import say
-from talisman.workspace.layout import Workspace
 
 
 @contextmanager
-def locked(workspace: Workspace, name: str) -> Iterator[None]:
-    lock = FileLock(workspace.cache / "locks" / name)
+def locked(folder: Path, name: str) -> Iterator[None]:
+    """Hold the lock of that name in a workspace or output folder, waiting for it if need be."""
+    lock = FileLock(folder / ".talisman" / "locks" / name)
     try:
         lock.acquire(blocking=False)
     except Timeout:
-        say(f"Waiting for another {name} in {workspace.root} to finish")
+        say(f"Waiting for another {name} in {folder} to finish")
         lock.acquire()
     try:
         yield
