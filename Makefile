@@ -9,7 +9,7 @@ install: .venv/installed
 
 # overrides.txt swaps mmcv's OpenCV, which needs libGL, for the headless build.
 .venv/installed: pyproject.toml constraints.txt overrides.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Talisman needs Python 3.11 or later. Run make with PYTHON=python3.11.")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 14) else "Talisman needs Python 3.11, 3.12 or 3.13. Run make with PYTHON=python3.13.")'
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 		--constraints constraints.txt --overrides overrides.txt --editable '.[dev]' opencv-python-headless
