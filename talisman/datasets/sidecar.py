@@ -56,7 +56,9 @@ def read_sidecar(path: Path, image_paths: Sequence[str], root: str) -> dict[str,
                 f"{path}, row {number}, has more cells than the header. Put its values in quotes."
             )
         values = {
-            name: " ".join(cell.split()) for name, cell in zip(header, cells, strict=False) if name and cell
+            name: unicodedata.normalize("NFC", " ".join(cell.split()))
+            for name, cell in zip(header, cells, strict=False)
+            if name and cell
         }
         name = cells[header.index(file_column)] if values.pop(file_column, "") else ""
         matches = files.named(name)
@@ -120,7 +122,7 @@ def _plain(path: str) -> str:
 
 
 def _column_name(text: str) -> str:
-    return re.sub(r"\s+", "_", text.strip().lower())
+    return re.sub(r"\s+", "_", unicodedata.normalize("NFC", text.strip().lower()))
 
 
 def _file_column(header: list[str]) -> str | None:

@@ -53,6 +53,7 @@ def read(root, files, images, given="."):
         {"obj.names": "car", "images.txt": "data/a.jpg", "data/a.txt": ROW},
         {"classes.txt": "car", "labels/a.txt": ROW},
         {"labels.json": {"classes": ["car"], "labels": {"a": [{**DETECTION, "label": 0}], "b": None}}},
+        {"labels.json": {"classes": ["car"], "labels": {"a": [{**DETECTION, "label": "0"}]}}},
         {
             "metadata.json": {"name": "yard"},
             "samples.json": {

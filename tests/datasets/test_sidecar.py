@@ -75,3 +75,8 @@ def test_parquet_values_become_text(tmp_path):
     table = pa.table({"File": ["drive.mp4"], "camera": [7], "wet": [True], "note": [None], "pose": [[1, 2]]})
     pq.write_table(table, tmp_path / "a.parquet")
     assert read_sidecar(tmp_path / "a.parquet", PATHS, "/in") == {PATHS[3]: {"camera": "7", "wet": "true"}}
+
+
+def test_accents_as_macos_encodes_them(tmp_path):
+    table = write(tmp_path / "side.csv", "file,came\u0301ra\na.jpg,entre\u0301e\n")
+    assert read_sidecar(table, ["/in/a.jpg"], "/in") == {"/in/a.jpg": {"cam\xe9ra": "entr\xe9e"}}

@@ -183,7 +183,9 @@ def declared_size(width: float | None, height: float | None) -> tuple[int, int] 
 def text_attributes(values: dict[str, Any] | None) -> dict[str, str]:
     """The attributes that can define a slice, which are those with one value."""
     texts = {
-        name: str(value).lower() if isinstance(value, bool) else str(value).strip()
+        name: str(value).lower()
+        if isinstance(value, bool)
+        else unicodedata.normalize("NFC", str(value).strip())
         for name, value in (values or {}).items()
         if isinstance(value, str | int | float)
     }

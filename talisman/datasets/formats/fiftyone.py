@@ -96,9 +96,13 @@ def _read_samples(source: Source, samples: list[Any]) -> list[Record]:
 def _record(source: Source, name: str, found: list[_Detection] | None, classes: list[str]) -> Record:
     boxes = []
     for item in found or []:
-        if isinstance(item.label, int) and not 0 <= item.label < len(classes):
-            raise mistake(source.path, name, f"`classes` has no class {item.label}")
-        label = classes[item.label] if isinstance(item.label, int) else item.label
+        label = item.label
+        if isinstance(label, str) and label.isdecimal() and classes and label not in classes:
+            label = int(label)
+        if isinstance(label, int):
+            if not 0 <= label < len(classes):
+                raise mistake(source.path, name, f"`classes` has no class {label}")
+            label = classes[label]
         if not label:
             source.counts[NO_CLASS] += 1
             continue

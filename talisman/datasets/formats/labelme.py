@@ -54,7 +54,7 @@ def read(source: Source) -> list[Record]:
     file = checked(_File, source.content, source.path, "")
     objects: dict[Any, Box] = {}
     for position, shape in enumerate(file.shapes, start=1):
-        kind = shape.shape_type or "polygon"
+        kind = (shape.shape_type or "polygon").lower()
         if kind not in _AREAS or not shape.label:
             source.counts[NO_CLASS if kind in _AREAS else NOT_A_BOX] += 1
             continue

@@ -201,10 +201,15 @@ def _listed_files(source: Source, description: str, settings: _Settings) -> dict
                 splits.update(dict.fromkeys(files, split))
             else:
                 lost.append((split, written))
-    if splits or lost:
+    if lost and not splits and suffix_of(description) == ".data":  # its lists are often left behind
+        source.counts["lists of images that are absent, so the whole folder was read"] += len(lost)
+    elif splits or lost:
         covered = {_label_file_of(tree, file) for file in splits if suffix_of(file) in IMAGE_SUFFIXES}
         others = (file for file in tree.walk(folder) if file not in splits and file not in covered)
-        unlisted = [file for file in others if _is_label_file(tree, file)]
+        predictions = f"{folder}/runs/"  # where Ultralytics writes its own
+        unlisted = [
+            file for file in others if not file.startswith(predictions) and _is_label_file(tree, file)
+        ]
         if lost and unlisted:
             cause = f"{lost[0][1]!r} leads to no images, and labels such as {unlisted[0]} are in no split"
             raise mistake(description, lost[0][0], cause)

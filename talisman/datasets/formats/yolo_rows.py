@@ -56,7 +56,7 @@ def layout_of(rows: Sequence[Row], keypoint_values: int | None, task: str) -> La
         outlines = [_points(_split(row, Layout(tracked=tracked))[0]) for row in sample]
         if np.mean([_crossings(outline) >= 2 for outline in outlines]) > 0.5:
             return Layout(max(set(counts) - {0}, key=counts.count))
-        if not tracked and not all(map(_is_surely_polygon, outlines)):
+        if not _are_surely_polygons(outlines):
             raise _ambiguous(long[0], "a polygon, or a box with keypoints")
     if not tracked and even and all(_may_end_in_first_track(row) for row in even):
         if len(even) < 3:
@@ -132,7 +132,10 @@ def _keypoints_in_box(values: tuple[float, ...]) -> int:
         (count, step)
         for count in range(len(values) - 4, len(values) - 7, -1)
         for step in (2, 3)
-        if count >= 2 * step and count % step == 0 and _inside(values, count, step)
+        if count >= step
+        and count % step == 0
+        and _inside(values, count, step)
+        and _spread(values, count, step)
     ]
     # A confidence and a track id would pass for one last keypoint that strays from the box.
     ending_inside = [fit for fit in fits if _inside(values[:4] + values[4 + fit[0] - fit[1] :], 2, 2)]
@@ -145,6 +148,13 @@ def _inside(values: tuple[float, ...], count: int, step: int) -> bool:
     points = np.reshape(values[4 : 4 + count], (-1, step))[:, :2]
     inside = (np.abs(points - centre) <= 0.6 * size).all(axis=1) | (points <= 0).all(axis=1)
     return bool((size > 0).all() and (np.abs(centre - 0.5) + size / 2 < 0.6).all() and inside.mean() >= 0.8)
+
+
+def _spread(values: tuple[float, ...], count: int, step: int) -> bool:
+    """Whether the keypoints take up some of the box. A small polygon huddles at its first corner."""
+    points = np.reshape(values[4 : 4 + count], (-1, step))[:, :2]
+    points = points[(points > 0).any(axis=1)]
+    return not len(points) or bool((np.abs(points - values[:2]) > 0.15 * np.array(values[2:4])).any())
 
 
 def _points(shape: tuple[float, ...]) -> np.ndarray:
@@ -161,11 +171,23 @@ def _crossings(outline: np.ndarray) -> int:
     return int((straddles & straddles.T).sum()) // 2
 
 
-def _is_surely_polygon(outline: np.ndarray) -> bool:
-    """A rotated box, or a long outline that never crosses itself."""
-    if len(outline) == 4:
-        return bool(abs(outline[0] + outline[2] - outline[1] - outline[3]) < 0.01)
-    return len(outline) >= 8 and not _crossings(outline)
+def _are_surely_polygons(outlines: list[np.ndarray]) -> bool:
+    """Whether the outlines are more orderly than keypoints would be by chance."""
+    if all(map(_is_orderly, outlines)):
+        return True
+    corners_to_spare = sum(len(each) - 3 for each in outlines)
+    return corners_to_spare >= 12 and np.mean([_crossings(each) > 0 for each in outlines]).item() < 0.1
+
+
+def _is_orderly(outline: np.ndarray) -> bool:
+    """Closed, a rotated box, convex, or long without a crossing."""
+    if outline[0] == outline[-1]:
+        return True
+    if len(outline) <= 4:
+        return len(outline) == 4 and bool(abs(outline[0::2].sum() - outline[1::2].sum()) < 0.002)
+    edges = np.roll(outline, -1) - outline
+    turns = (edges.conj() * np.roll(edges, -1)).imag
+    return not _crossings(outline) and bool(len(outline) >= 8 or (turns >= 0).all() or (turns <= 0).all())
 
 
 def _ambiguous(row: Row, readings: str) -> TalismanError:

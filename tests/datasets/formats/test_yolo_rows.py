@@ -1,8 +1,11 @@
 """Rows with more than a box. In each, the right box is `CONE`."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
+from talisman.datasets.formats.yolo_rows import Row, layout_of, read_row
 from talisman.datasets.labels import read_labels
 from talisman.datasets.reading import MODEL_OUTPUT, read_dataset
 from talisman.errors import TalismanError
@@ -82,3 +85,39 @@ def test_model_output_is_noted_and_classes_are_declared(tmp_path):
     write_image(tmp_path / "a.jpg")
     assert read_labels(tmp_path).classes == ["bin", "cone"]
     assert read_dataset(tmp_path).notes == [f"{MODEL_OUTPUT}: 1"]
+
+
+def random_row(random, keypoints):
+    """A row and its box: a polygon around a centre, or else a box with that many keypoints."""
+    size = random.uniform(0.03, 0.5, 2)
+    centre = random.uniform(size / 2, 1 - size / 2)
+    if keypoints:
+        points = centre + size * random.uniform(-0.5, 0.5, (keypoints, 2))
+        return [*centre, *size, *points.flat], (*(centre - size / 2), *(centre + size / 2))
+    count = random.integers(4, 30)
+    angles = (np.arange(count) + random.uniform(0, 0.9, count)) * 2 * np.pi / count + random.uniform(0, 7)
+    points = centre + size * random.uniform(0.2, 0.5, (count, 1)) * np.column_stack(
+        [np.cos(angles), np.sin(angles)]
+    )
+    return list(points.flat), (*points.min(axis=0), *points.max(axis=0))
+
+
+def outcomes(keypoints, row_count, trials):
+    random, seen = np.random.default_rng(0), Counter()
+    for _ in range(trials):
+        made = [random_row(random, keypoints) for _ in range(row_count)]
+        rows = [Row("a.txt", 1, tuple(map(float, values)), False) for values, _ in made]
+        try:
+            layout = layout_of(rows, None, "")
+            right = np.allclose([read_row(row, layout)[0] for row in rows], [box for _, box in made])
+            seen["right" if right else "wrong"] += 1
+        except TalismanError:
+            seen["refused"] += 1
+    return seen
+
+
+@pytest.mark.parametrize("keypoints", [0, 2, 4, 17])
+def test_random_datasets_are_never_misread(keypoints):
+    seen = outcomes(keypoints, row_count=10, trials=50)
+    assert not seen["wrong"]
+    assert seen["right"] == 50 or keypoints in (2, 4)
