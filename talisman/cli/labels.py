@@ -97,7 +97,7 @@ def reject(
 
 @app.command()
 def recover() -> None:
-    """Go on though the ledger has lost picks. They are never picked again; import their labels anew."""
+    """Mend the ledger from its spare, or go on without what is lost. No lost pick is picked again."""
     from talisman.labeling import recovery
     from talisman.workspace.layout import Workspace
 

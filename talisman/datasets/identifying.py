@@ -131,6 +131,8 @@ class _Index:
             return Identity()
         # Labels that lie among the images name them by that place.
         fits = self._best_fits([beside] if beside in self._paths and beside else names)
+        if not content and len({fit.image_id for fit in fits}) > 1 and all(fit.is_elsewhere for fit in fits):
+            return Identity()
         identity = self._choose(record, {fit.image_id: fit.path for fit in fits}, content)
         if not identity.image or identity.frame:
             return identity

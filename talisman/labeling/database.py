@@ -67,6 +67,12 @@ def transaction(file: Path, *, write: bool = False) -> Iterator[sqlite3.Connecti
         ) from error
     except sqlite3.DatabaseError as error:
         raise DamagedLedgerError(
-            f"{file} is damaged ({error}). Move it away and run again, to have it rebuilt from its "
-            "other copy. Restore it from a backup if there is none."
+            f"{file} is damaged ({error}). Restore it from a backup, or run `talisman labels recover`."
         ) from error
+
+
+def check(file: Path) -> None:
+    """Read the whole file, and raise DamagedLedgerError if it is not sound."""
+    with transaction(file) as database:
+        if (finding := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(finding)

@@ -117,8 +117,17 @@ def _write_label_studio(handout: Handout, folder: Path) -> None:
 
 
 def _write_cvat(handout: Handout, folder: Path) -> None:
+    kinds = dict.fromkeys(handout.classes, "rectangle")
+    for tag in (EMPTY_TAG, REJECTED_TAG):  # CVAT wants names distinct, and a class may be called `empty`
+        kinds[tag] = "any" if tag in kinds else "tag"
     root = Element("annotations")
     SubElement(root, "version").text = "1.1"
+    # Datumaro, which CVAT converts with, refuses a file that does not list its labels.
+    labels = SubElement(SubElement(SubElement(root, "meta"), "task"), "labels")
+    for name, kind in kinds.items():
+        label = SubElement(labels, "label")
+        SubElement(label, "name").text = name
+        SubElement(label, "type").text = kind
     for number, image in enumerate(_write_images(handout, folder)):
         size = {side: str(image[side]) for side in ("width", "height")}
         entry = SubElement(root, "image", {"id": str(number), "name": image["name"], **size})
@@ -127,9 +136,6 @@ def _write_cvat(handout: Handout, folder: Path) -> None:
             written = {name: f"{value:.2f}" for name, value in corners.items()}
             SubElement(entry, "box", {"label": box["label"], "source": "auto", "occluded": "0", **written})
     write_text(folder / "annotations.xml", _xml(root))
-    kinds = dict.fromkeys(handout.classes, "rectangle")
-    for tag in (EMPTY_TAG, REJECTED_TAG):  # CVAT wants names distinct, and a class may be called `empty`
-        kinds[tag] = "any" if tag in kinds else "tag"
     write_json(
         folder / "labels.json",
         [{"name": name, "type": kind, "attributes": []} for name, kind in kinds.items()],

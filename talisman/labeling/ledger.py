@@ -37,7 +37,7 @@ _Kind = TypeVar("_Kind", bound=Row)
 def open_ledger(folder: Path, *, write: bool = False, guarded: bool = True) -> Iterator["Ledger"]:
     """One transaction: a reader sees one state throughout, and a writer's changes land together.
 
-    A `guarded` ledger is mended from its spare, and refused if it still lacks picks that were handed out.
+    A `guarded` ledger has a spare, and is refused if it lacks rows of that, or picks that were handed out.
     Leave that off for one that users may delete in order to start afresh.
     """
     if guarded:
@@ -51,13 +51,13 @@ def open_ledger(folder: Path, *, write: bool = False, guarded: bool = True) -> I
         handed_out.extend_list(folder, picks)
 
 
-def lost_picks(folder: Path) -> dict[str, str]:
-    """Image id -> batch, of what was handed out and is not in the ledger even once that is mended."""
+def lost_picks(folder: Path, restore: bool = False) -> dict[str, str]:
+    """Image id -> batch, of what was handed out and is in neither the ledger nor its spare."""
     if folder.is_symlink() and not folder.exists():
         raise TalismanError(
             f"{folder} links to {folder.readlink()}, which is not there. Mount or restore it."
         )
-    keep_in_step(folder)
+    keep_in_step(folder, restore=restore)
     # The ledger is read last: it is written first, so a night that is running cannot make it seem behind.
     signs = handed_out.listed(folder)
     signs = handed_out.published(folder, other_than=set(signs.values())) | signs

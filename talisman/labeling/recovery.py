@@ -1,20 +1,27 @@
-"""Going on with a ledger that has lost picks for good."""
+"""Going on with a ledger that is damaged or behind."""
 
 from contextlib import suppress
 from pathlib import Path
 
 from talisman.datasets.images import UnreadableImageError, load_image
 from talisman.labeling import handed_out
+from talisman.labeling.database import FILE_NAME, DamagedLedgerError, check
 from talisman.labeling.ledger import lost_picks, open_ledger
 from talisman.labeling.rows import KeptImage
+from talisman.labeling.spare import set_aside
+from talisman.progress import say
 
 
 def recover(folder: Path) -> int:
-    """Note the lost picks, so that none is picked again, and say how many they are.
+    """Restore what the spare has. Note the picks that stay lost, so that none is repeated, and count them.
 
     Those whose copies are left are kept, so their labels can be imported again though the inbox has moved on.
     """
-    lost = lost_picks(folder)
+    try:
+        check(folder / FILE_NAME)
+    except DamagedLedgerError:
+        say(f"The damaged ledger is kept as {set_aside(folder / FILE_NAME)}")
+    lost = lost_picks(folder, restore=True)
     if not lost:
         return 0
     with open_ledger(folder, write=True, guarded=False) as ledger:

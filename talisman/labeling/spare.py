@@ -5,9 +5,9 @@ Images and models are hard links, which take no space.
 """
 
 import errno
-import os
 import shutil
 import subprocess
+import uuid
 from contextlib import suppress
 from pathlib import Path
 from sqlite3 import Connection
@@ -23,6 +23,10 @@ _TABLES = ("images", "batches", "picks", "labels", "prelabels", "models", "night
 _FOLDERS = ("images", "models")
 
 
+class _BehindError(TalismanError):
+    """The spare has rows that the ledger lacks."""
+
+
 def spare_of(folder: Path) -> Path | None:
     """Where the spare of that ledger belongs. None outside a git repository."""
     folder = folder.parent.resolve() / folder.name
@@ -35,8 +39,11 @@ def spare_of(folder: Path) -> Path | None:
     return None
 
 
-def keep_in_step(folder: Path, *, wrote: bool = False) -> None:
-    """Give the ledger what only its spare has, or the spare what only the ledger has."""
+def keep_in_step(folder: Path, *, wrote: bool = False, restore: bool = False) -> None:
+    """Give the spare what only the ledger has. A ledger whose folder is gone is made again from the spare.
+
+    One that is there but behind is an error unless told to `restore`: someone put it there, and may not be done.
+    """
     spare = spare_of(folder)
     if not spare:
         return
@@ -46,17 +53,20 @@ def keep_in_step(folder: Path, *, wrote: bool = False) -> None:
         return
     try:
         if _is_damaged(spare):
-            say(f"The spare ledger was damaged, and is made again. It is kept as {_set_aside(spare)}")
+            say(f"The spare ledger was damaged, and is made again. It is kept as {set_aside(spare)}")
         if wrote or not _are_level(folder, spare):
-            _level(folder, spare)
+            _level(folder, spare, restore)
         for name in _FOLDERS:
-            if not (folder / name).exists():
+            if restore or not (folder / name).exists():
                 _link_missing(spare / name, folder / name)
         _fence_off(folder)
+    except _BehindError:
+        raise
     except (OSError, TalismanError) as error:
-        # The ledger itself is sound, and a workspace may be read by someone who cannot write to it.
-        if wrote or not is_in_use:
-            say(f"The ledger and its spare in {spare} could not be brought in step. {error}")
+        if restore or not is_in_use:
+            raise
+        if wrote:  # the ledger itself is sound, and a reader need not be able to write here
+            say(f"The ledger's spare in {spare} could not be brought up to date. {error}")
 
 
 def _is_damaged(spare: Path) -> bool:
@@ -68,8 +78,9 @@ def _is_damaged(spare: Path) -> bool:
     return False
 
 
-def _set_aside(spare: Path) -> Path:
-    return spare.rename(spare.with_name(f"{spare.name}-until-{now().replace(':', '')}-{os.getpid()}"))
+def set_aside(path: Path) -> Path:
+    """Rename a file or folder that is of no more use, but may hold what nothing else does."""
+    return path.rename(path.with_name(f"{path.name}-until-{now().replace(':', '')}-{uuid.uuid4().hex[:4]}"))
 
 
 def _are_level(folder: Path, spare: Path) -> bool:
@@ -77,7 +88,7 @@ def _are_level(folder: Path, spare: Path) -> bool:
         return _is_prefix(other, ledger) and _is_prefix(ledger, other)
 
 
-def _level(folder: Path, spare: Path) -> None:
+def _level(folder: Path, spare: Path, restore: bool) -> None:
     with transaction(spare / FILE_NAME, write=True) as other:  # this lock makes others wait their turn
         with transaction(folder / FILE_NAME) as ledger:
             if _is_prefix(other, ledger):
@@ -86,16 +97,22 @@ def _level(folder: Path, spare: Path) -> None:
                 _append(ledger, other)
                 return
             is_behind = _is_prefix(ledger, other)
+        if is_behind and folder.exists() and not restore:
+            raise _BehindError(
+                f"{folder / FILE_NAME} is missing, empty or out of date. Nothing is lost: "
+                f"run `talisman labels recover` to restore it from its spare in {spare}."
+            )
         if is_behind:
             for name in _FOLDERS:
                 _link_missing(spare / name, folder / name)
             with transaction(folder / FILE_NAME, write=True) as ledger:
                 _append(other, ledger)
-            say(f"{folder} was missing, empty or older than its spare in {spare}, and is restored from it")
+            say(f"{folder} is restored from its spare in {spare}")
             return
-    aside = _set_aside(spare)
-    say(f"{folder} was replaced by a ledger with another history. The earlier one is kept as {aside}")
-    _level(folder, spare)
+    say(
+        f"{folder} was replaced by a ledger with another history. The earlier one is kept as {set_aside(spare)}"
+    )
+    _level(folder, spare, restore)
 
 
 def _lengths(database: Connection) -> list[int]:

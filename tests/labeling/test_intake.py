@@ -10,6 +10,7 @@ import pytest
 from talisman.datasets.formats.label_studio import read_tasks
 from talisman.errors import TalismanError
 from talisman.labeling import answers
+from talisman.labeling.recovery import recover
 from talisman.labeling.rows import Label, LabelBox
 from talisman.labeling.verdicts import ImportOptions
 from talisman.tasks.exchange import import_labels
@@ -225,6 +226,7 @@ def test_no_sequence_of_imports_undos_and_nights_loses_a_label_or_repeats_a_pick
             shutil.rmtree(fleet.root / "ledger")
             if draw.random() < 0.5:
                 shutil.copytree(backup, fleet.root / "ledger")
+                assert recover(fleet.root / "ledger") == 0
         assert fleet.boxes() == expected[-1]
         assert rows(fleet)[: len(written)] == written
         written = rows(fleet)

@@ -1,9 +1,16 @@
 """Against a real Label Studio on loopback. `make test-label-studio` installs it and runs these."""
 
+import json
+from dataclasses import replace
+
 import pytest
 
-from talisman.labeling.exports import Handout
+from talisman.errors import TalismanError
+from talisman.labeling.exports import Handout, write_export
+from talisman.labeling.records import images_in
+from talisman.tasks.exchange import pull_labels
 from talisman.workspace.create import update_settings
+from tests.labeling.support import CAR, Fleet
 from tests.support import ROOT, batches, free_port, listens, started, status, talisman, wait_for
 
 TOKEN = "0123456789abcdef0123456789abcdef01234567"
@@ -14,9 +21,9 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@pytest.fixture
-def server(tmp_path):
-    port = free_port()
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    tmp_path, port = tmp_path_factory.mktemp("server"), free_port()
     account = [
         "--username",
         "test@example.com",
@@ -49,7 +56,7 @@ def test_nightly_pushes_and_pulls_and_a_retry_makes_no_second_task(
     )
     assert "Sent 6 tasks" in talisman(fleet, "nightly", env=env)
     assert "Sent" not in talisman(fleet, "nightly", env=env)
-    (project,) = client.projects.list()
+    (project,) = client.projects.list(title="Talisman")
     tasks = list(client.tasks.list(project=project.id, fields="all"))
     assert sorted(task.data["talisman_image_id"] for task in tasks) == sorted(batches(fleet)[0])
 
@@ -76,3 +83,95 @@ def test_nightly_pushes_and_pulls_and_a_retry_makes_no_second_task(
     assert len(list(client.tasks.list(project=project.id))) == 12
     offered = client.projects.get(project.id).parsed_label_config["label"]["labels"]
     assert {"truck", "$new class"} <= set(offered)
+
+
+CONFIGS = {
+    "own names": """<View><Image name="photo" value="$frame"/><Text name="note" value="$caption"/>
+        <RectangleLabels name="things" toName="photo"><Label value="Car" alias="c"/></RectangleLabels></View>""",
+    "separate tags": """<View><Image name="photo" value="$frame"/><Rectangle name="shape" toName="photo"/>
+        <Labels name="things" toName="photo"><Label value="car"/></Labels></View>""",
+}
+
+
+@pytest.fixture
+def client(server, monkeypatch):
+    from label_studio_sdk import LabelStudio
+
+    monkeypatch.setenv("LABEL_STUDIO_URL", server)
+    monkeypatch.setenv("LABEL_STUDIO_API_KEY", TOKEN)
+    return LabelStudio(base_url=server, api_key=TOKEN)
+
+
+def one_pick(folder, title):
+    """A fleet that uses that project, and its one pick with a pre-label."""
+    fleet = Fleet(folder, ["0.jpg"])
+    update_settings(fleet.root, {"nightly": {"label_studio_project": title}})
+    fleet.workspace = replace(fleet.workspace)
+    (image_id,) = fleet.night()
+    box = {"label": "car", "x1": 10, "y1": 5, "x2": 30, "y2": 20, "score": 0.5}
+    with fleet.ledger() as ledger:
+        return fleet, Handout(images_in(ledger, ["pending"]), ["car", "bus"], {image_id: [box]})
+
+
+@pytest.mark.parametrize("title", CONFIGS)
+def test_prelabels_show_in_an_existing_project_and_a_pull_follows_it(server, client, tmp_path, title):
+    import httpx
+
+    from talisman.labeling import label_studio
+
+    project = client.projects.create(title=title, label_config=CONFIGS[title])
+    if title == "own names":
+        theirs = {
+            "data": {"frame": "a.jpg", "caption": ""},
+            "predictions": [{"model_version": "v7", "result": []}],
+        }
+        client.projects.import_tasks(project.id, request=[theirs])
+        client.annotations.create(next(iter(client.tasks.list(project=project.id))).id, result=[])
+        assert client.projects.get(project.id).model_version == "v7"
+    else:
+        client.projects.update(project.id, show_collab_predictions=False)
+    fleet, handout = one_pick(tmp_path, title)
+    with label_studio.connect(title) as connected:
+        connected.send(handout)
+
+    # What the labelling page itself asks for.
+    address, headers = f"{server}/api/projects/{project.id}/next/", {"Authorization": f"Token {TOKEN}"}
+    shown = httpx.get(address, headers=headers, timeout=60).json()
+    assert shown["data"]["frame"].startswith("data:image/jpeg")
+    (prediction,) = shown["predictions"]
+    tags = client.projects.get(project.id).parsed_label_config
+    assert {result["from_name"] for result in prediction["result"]} == set(tags)
+    assert {result["to_name"] for result in prediction["result"]} == {"photo"}
+    assert "bus" in tags["things"]["labels"] and len(tags["things"]["labels"]) == 2
+
+    made = client.annotations.create(shown["id"], result=prediction["result"])
+    pull_labels(fleet.workspace)
+    assert list(fleet.boxes().values()) == [[CAR]]
+    client.annotations.delete(made.id)
+    pull_labels(fleet.workspace)
+    assert list(fleet.states().values()) == ["pending"]
+
+
+def test_an_export_goes_in_and_comes_back_and_a_refusal_is_short(client, tmp_path):
+    from talisman.labeling import label_studio
+
+    fleet, handout = one_pick(tmp_path, "by file")
+    write_export(handout, "label-studio", tmp_path / "out")
+    config, tasks = (
+        (tmp_path / "out/labeling_config.xml").read_text(),
+        (tmp_path / "out/tasks.json").read_text(),
+    )
+    project = client.projects.create(title="by file", label_config=config)
+    client.projects.import_tasks(project.id, request=json.loads(tasks))
+    (task,) = client.tasks.list(project=project.id, fields="all")
+    made = client.annotations.create(task.id, result=client.predictions.list(task=task.id)[0].result)
+    fleet.take(b"".join(client.projects.exports.download_sync(project.id, export_type="JSON")))
+    assert list(fleet.boxes().values()) == [[CAR]]
+    client.annotations.update(made.id, result=[])
+    fleet.take(b"".join(client.projects.exports.download_sync(project.id, export_type="JSON")))
+    assert list(fleet.states().values()) == ["empty"]
+
+    wrong = [{"data": {"picture": json.loads(tasks)[0]["data"]["image"], "other": ""}}]
+    with pytest.raises(TalismanError, match="status 400") as refusal, label_studio.connect("by file"):
+        client.projects.import_tasks(project.id, request=wrong)
+    assert '"image" key is expected' in str(refusal.value) and "/9j/" not in str(refusal.value)

@@ -75,6 +75,7 @@ def test_a_file_that_was_overwritten_is_told_by_its_picture_or_not_at_all(fleet,
     [
         (["rear/0001.jpg"], (100, 50)),
         (["side/0001.jpg"], (100, 50)),
+        (["side/0000.jpg"], (100, 50)),
         (["fruit/images/0001.jpg"], (100, 50)),
         (["0001.png"], (100, 50)),
         (["0001.jpg"], (200, 100)),

@@ -72,21 +72,22 @@ def test_a_ledger_that_git_does_not_ignore_can_be_committed(fleet):
     assert "ledger/ledger.sqlite" in git(fleet.root, "ls-files")
 
 
-@pytest.mark.parametrize("loss", ["ledger", "ledger/images", "ledger/models", "file", "bytes"])
-def test_what_is_lost_comes_back_from_the_spare(fleet, loss):
-    file = fleet.root / "ledger/ledger.sqlite"
-    {"file": file.unlink, "bytes": lambda: file.write_bytes(b"")}.get(
-        loss, lambda: shutil.rmtree(fleet.root / loss)
-    )()
+@pytest.mark.parametrize("name", ["ledger", "ledger/images", "ledger/models"])
+def test_a_folder_that_is_gone_comes_back_from_the_spare(fleet, name):
+    shutil.rmtree(fleet.root / name)
     assert_whole(fleet)
 
 
-def test_a_damaged_ledger_does_not_reach_the_spare(fleet):
+@pytest.mark.parametrize("length", [None, 0, 1, 5000])
+def test_a_missing_empty_or_damaged_file_stops_the_night_and_is_recovered(fleet, length):
     file = fleet.root / "ledger/ledger.sqlite"
-    file.write_bytes(file.read_bytes()[:5000])
-    with pytest.raises(TalismanError, match="Move it away"):
-        fleet.states()
-    file.rename(fleet.folder / "damaged")
+    content = file.read_bytes()
+    file.unlink()
+    if length is not None:
+        file.write_bytes(content[:length])
+    with pytest.raises(TalismanError, match="labels recover"):
+        fleet.night()
+    assert recover(fleet.root / "ledger") == 0
     assert_whole(fleet)
 
 
@@ -104,6 +105,9 @@ def test_an_older_backup_is_brought_up_to_date(fleet, capsys):
     before = fleet.boxes()
     shutil.rmtree(fleet.root / "ledger")
     shutil.copytree(backup, fleet.root / "ledger")
+    with pytest.raises(TalismanError, match="out of date"):
+        fleet.night()
+    assert recover(fleet.root / "ledger") == 0
     assert fleet.boxes() == before
     assert "is restored" in capsys.readouterr().err
     assert len(list(fleet.root.glob("ledger/images/*"))) == 4
