@@ -21,6 +21,7 @@ from talisman.labeling.records import boxes_by_image, images_in, labeled_dataset
 from talisman.labeling.verdicts import ImportOptions
 from talisman.parquet import read_table
 from talisman.progress import say
+from talisman.tasks.past_names import past_names
 from talisman.workspace.layout import Workspace
 from talisman.workspace.models import current_checkpoint, detector_config
 
@@ -43,7 +44,7 @@ def import_labels(workspace: Workspace, labels: Labels, options: ImportOptions) 
 
 
 def _inbox(workspace: Workspace) -> tuple[pa.Table, list[tuple[str, str]]]:
-    """The images that can take labels, and every (path, image id) that the inbox has or last night had.
+    """The images that can take labels, and every (path, image id) that the inbox has or had.
 
     It is scanned afresh: a night may be rewriting the snapshot, and a name may have gone to another image.
     """
@@ -55,11 +56,11 @@ def _inbox(workspace: Workspace) -> tuple[pa.Table, list[tuple[str, str]]]:
     except TalismanError as error:
         say(f"Only images that were handed out can take labels now. {error}")
         images = IMAGES.empty_table()
-    files = [
-        pair
-        for table, column in (("locations/inbox.parquet", "image_id"), ("inbox.parquet", "digest"))
-        for pair in zip(*_columns(workspace.cache / table, "path", column), strict=True)
-    ]
+    past = past_names(workspace)
+    files = list(zip(past["path"].to_pylist(), past["image_id"].to_pylist(), strict=True))
+    files += zip(
+        *_columns(workspace.cache / "inbox.parquet", "path", "digest"), strict=True
+    )  # duplicates too
     in_datasets = (
         image_id
         for name in workspace.datasets

@@ -140,7 +140,7 @@ class Ledger:
 
     def counts(self) -> dict[str, int]:
         """How many images are in each state."""
-        counted = Counter(self.states().values())
+        counted = Counter[str](self.states().values())
         return {state: counted[state] for state in STATES}
 
     def _in_force(self) -> list[Label]:

@@ -17,6 +17,7 @@ from talisman.labeling.records import keep_images, labeled_dataset
 from talisman.labeling.rows import Batch, Pick
 from talisman.labeling.verdicts import ImportOptions
 from talisman.tasks.exchange import import_labels
+from talisman.tasks.past_names import note_overwritten
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.create import create_workspace
 from talisman.workspace.settings import FleetSettings
@@ -68,6 +69,7 @@ class Fleet:
     def night(self, budget=2, classes=("car",)):
         """Picks the first candidates, so it would repeat itself if it could."""
         images = scan_inbox(str(self.inbox), self.workspace.cache).images
+        note_overwritten(self.workspace, images)
         with self.ledger(write=True) as ledger:
             pool = rows_except(images, ledger.spent_ids())
             Catalog(self.workspace).remember("inbox", pool["image_id"], pool["path"])

@@ -8,8 +8,11 @@ from contextlib import closing
 import pytest
 
 from talisman.datasets.formats.label_studio import read_tasks
+from talisman.datasets.tables import IMAGES
 from talisman.errors import TalismanError
 from talisman.labeling import answers
+from talisman.labeling.intake import take_labels, undo_import
+from talisman.labeling.ledger import open_ledger
 from talisman.labeling.recovery import recover
 from talisman.labeling.rows import Label, LabelBox
 from talisman.labeling.verdicts import ImportOptions
@@ -233,3 +236,21 @@ def test_no_sequence_of_imports_undos_and_nights_loses_a_label_or_repeats_a_pick
     with fleet.ledger() as ledger:
         assert [pick.image_id for pick in ledger.picks()] == picked
         assert all(ledger.copy_of(ledger.images()[image]).exists() for image in expected[-1])
+
+
+def test_a_ledger_of_the_first_release_takes_imports_and_undos(released):
+    folder = released / "fleet/ledger"
+    with open_ledger(folder, write=True) as ledger:
+        before = ledger.labels()
+        corrected = next(label for label in before.values() if "corrected.json" in label.source)
+        labels = read_tasks(
+            [task(corrected.image_id, annotation(rectangle("tram") | {"original_width": 0}))], "new"
+        )
+        take_labels(ledger, labels, IMAGES.empty_table(), [], ImportOptions())
+        assert ledger.label(corrected.image_id).boxes[:-1] == corrected.boxes
+        undo_import(ledger)
+        assert ledger.label(corrected.image_id).boxes == corrected.boxes
+        undo_import(ledger)
+        first, *_, last = ledger.history(corrected.image_id)
+        assert last.boxes == first.boxes != corrected.boxes
+        assert ledger.labels().keys() == before.keys()

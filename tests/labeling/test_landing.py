@@ -65,6 +65,8 @@ def test_a_file_that_was_overwritten_is_told_by_its_picture_or_not_at_all(fleet,
     for written in (name, str(fleet.inbox / name)):
         with pytest.raises(TalismanError, match="has held"):
             fleet.take(coco({written: [BUS]}))
+        fleet.night(0)
+        fleet.night(0)
     if name.startswith("front"):
         fleet.take_file(write(fleet.folder / "job/a.json", coco({name: [BUS]})))
         assert fleet.boxes() == {old: [BUS]}
