@@ -78,6 +78,8 @@ def load_image(path: str | Path, longest_side: int | None = None) -> tuple[Image
     image = _as_rgb(image)
     if orientation in _TO_UPRIGHT:
         image = image.transpose(_TO_UPRIGHT[orientation])
+    if image.format not in (None, "JPEG"):  # other decoders keep their own state in `info`
+        image = image.copy()
     image.info = {}  # or saving it would carry over an orientation or colour profile that no longer applies
     return image, size
 

@@ -137,7 +137,7 @@ def _picture_stream(clip: "av.container.InputContainer", location: str) -> "av.V
         raise UnreadableImageError(
             location, "its codec is unknown; convert it to H.264 with its maker's tool"
         )
-    if stream.width * stream.height > MAX_PIXELS:
+    if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:
         raise UnreadableImageError(location, f"its frames have more than {MAX_PIXELS:,} pixels")
     return stream
 
