@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 
 from talisman.datasets.images import UnreadableImageError, read_image_bytes, upright_size
 from talisman.datasets.tables import IMAGES
-from talisman.datasets.walking import OWN_FOLDER_MARK as OWN_FOLDER_MARK
 from talisman.datasets.walking import enter_path, list_folder, walk
 from talisman.errors import TalismanError
 from talisman.files import digest, is_url, open_filesystem, printable, storage_errors
