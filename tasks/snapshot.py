@@ -11,6 +11,7 @@ from talisman.labeling.rows import STATES
 from talisman.mining.account import counted
 from talisman.parquet import read_table
 from talisman.progress import say
+from talisman.tasks.past_names import note_overwritten
 from talisman.workspace.catalog import Catalog, write_dataset, write_images
 from talisman.workspace.layout import Step, Workspace
 
@@ -38,6 +39,7 @@ def run(workspace: Workspace, _step: Step) -> None:
         labelled = read_table(workspace.fingerprints / f"{name}.parquet")["digest"]
         left_out[f"in `{name}`"], pool = rows_of(pool, labelled), rows_except(pool, labelled)
     write_images(folder / "pool.parquet", pool)
+    note_overwritten(workspace, inbox.images)
     catalog.remember("inbox", pool["image_id"], pool["path"])
     catalog.remember("kept", kept["image_id"], kept["path"])
     catalog.remember_left_out(left_out, inbox.skipped)
