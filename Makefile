@@ -16,7 +16,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	test -f data/demo/labels/det_val.json || python -m talisman.datasets.synthetic data/demo
+	test -f data/demo/labels/det_val.json || python -m talisman.data.synthetic data/demo
 	talisman run
 
 test: lint
@@ -39,4 +39,4 @@ label-studio: .venv-label-studio/bin/label-studio
 	sh scripts/label-studio.sh .venv-label-studio/data 8080
 
 test-label-studio: .venv-label-studio/bin/label-studio
-	pytest tests/labeling/test_label_studio.py
+	pytest tests/fleet/test_label_studio.py

@@ -6,16 +6,16 @@ from statistics import geometric_mean, mean, stdev
 import numpy as np
 
 from benchmarks.studies import SEEDS, TARGETS, dvc, parser, print_table, reproduce, study
-from talisman.datasets.split import draw_query
-from talisman.datasets.targets import Target
-from talisman.detector_files import DetectorFiles
+from talisman.data.split import draw_query
+from talisman.data.targets import Target
+from talisman.detection.files import DetectorFiles
+from talisman.embedding.embeddings import Vectors
 from talisman.embedding.spec import Embedder, EmbedderSpec
-from talisman.embedding.vectors import Vectors
 from talisman.evaluation.mining_yield import count_targets
-from talisman.files import read_json, write_json
-from talisman.mining.picks import Options, pick
-from talisman.mining.problem import Problem
+from talisman.search.picks import Options, pick
+from talisman.search.query import Problem
 from talisman.selection.strategies import STRATEGIES
+from talisman.support.files import read_json, write_json
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.layout import Step
 from talisman.workspace.models import detector_config

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from talisman.files import read_json
+from talisman.support.files import read_json
 from talisman.workspace.create import update_settings
 from talisman.workspace.layout import Step, Workspace
 from talisman.workspace.setup import start_study

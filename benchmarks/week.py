@@ -13,10 +13,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from talisman.datasets.reading import read_dataset
-from talisman.datasets.split import draw_query, shuffled
-from talisman.datasets.tables import Dataset
-from talisman.datasets.targets import Target
+from talisman.annotations.reading import read_dataset
+from talisman.data.split import draw_query, shuffled
+from talisman.data.tables import Dataset
+from talisman.data.targets import Target
 from talisman.workspace.create import update_settings
 from tests import support
 from tests.support import BIN, batches, dvc, run, status, talisman, wait_for

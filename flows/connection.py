@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from talisman.errors import TalismanError
 from talisman.flows.server import HOST, answers, local_server
+from talisman.support.errors import TalismanError
 from talisman.workspace.layout import Workspace
 
 

@@ -12,10 +12,10 @@ from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
 from prefect.settings import PREFECT_HOME
 
-from talisman.errors import TalismanError
-from talisman.files import digest_values
 from talisman.flows.rounds import nightly_flow, round_flow
-from talisman.locks import locked
+from talisman.support.errors import TalismanError
+from talisman.support.files import digest_values
+from talisman.support.locks import locked
 from talisman.workspace.layout import Workspace
 
 _OWNER_TAG = "talisman-workspace:"

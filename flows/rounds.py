@@ -6,14 +6,14 @@ from prefect import flow
 from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 
-from talisman.files import write_text
-from talisman.locks import locked
+from talisman.fleet.night import run_fleet
 from talisman.reporting.summaries import batch_summary, model_summary, round_summary
-from talisman.tasks.dvc import outdated
-from talisman.tasks.fleet import run_fleet
+from talisman.support.files import write_text
+from talisman.support.locks import locked
 from talisman.tasks.stage import stage_task
 from talisman.workspace.create import extend_rounds, link_command
 from talisman.workspace.layout import Workspace
+from talisman.workspace.runner import outdated
 
 
 @flow(name="talisman")

@@ -13,8 +13,8 @@ from pathlib import Path
 import httpx
 import psutil
 
-from talisman.errors import TalismanError
-from talisman.tasks.guard import exit_with
+from talisman.support.errors import TalismanError
+from talisman.workspace.guard import exit_with
 
 HOST = "127.0.0.1"
 

@@ -2,10 +2,10 @@
 
 from PIL import Image, ImageDraw, ImageFont
 
-from talisman.datasets.tables import rows_by_image, xyxy_of
-from talisman.files import read_json
-from talisman.parquet import read_table
+from talisman.data.tables import rows_by_image, xyxy_of
 from talisman.reporting.pages import box_of, draw
+from talisman.support.files import read_json
+from talisman.support.parquet import read_table
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.layout import Step, Workspace
 

@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from talisman.errors import TalismanError
     from talisman.mining.folder import mine
     from talisman.selection.smi import maximize
+    from talisman.support.errors import TalismanError
 
 __all__ = ["TalismanError", "maximize", "mine"]
 

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from talisman.embedding.vectors import Vectors
-from talisman.files import digest_values, read_json, write_json
-from talisman.mining.problem import Problem
-from talisman.own_files import is_own
-from talisman.parquet import FORMAT_VERSION
+from talisman.embedding.embeddings import Vectors
+from talisman.search.query import Problem
 from talisman.selection.strategies import strategy_named
+from talisman.support.files import digest_values, read_json, write_json
+from talisman.support.own_files import is_own
+from talisman.support.parquet import FORMAT_VERSION
 from talisman.workspace.inputs import selection_inputs
 from talisman.workspace.layout import Step, Workspace
 

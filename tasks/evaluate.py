@@ -4,16 +4,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from talisman.datasets.tables import Dataset
-from talisman.datasets.targets import Target
-from talisman.detector_files import DetectorFiles
+from talisman.data.tables import Dataset
+from talisman.data.targets import Target
+from talisman.detection.files import DetectorFiles
 from talisman.evaluation.average_precision import DETECTIONS, score_detections
 from talisman.evaluation.comparison import compare_models
 from talisman.evaluation.detections import detect
 from talisman.evaluation.mining_yield import mining_yield
-from talisman.files import digest_file, read_json, write_json
-from talisman.parquet import FORMAT_VERSION, write_table
-from talisman.progress import say
+from talisman.support.files import digest_file, read_json, write_json
+from talisman.support.parquet import FORMAT_VERSION, write_table
+from talisman.support.progress import say
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.fleet_data import fleet_labels
 from talisman.workspace.layout import Step, Workspace

@@ -5,12 +5,12 @@ import importlib.util
 from functools import cache
 from pathlib import Path
 
-from talisman.datasets.manifest import MANIFEST, dataset_files
-from talisman.datasets.targets import Target
-from talisman.detector_files import DetectorFiles, config_digest
-from talisman.files import digest_file, digest_values, write_text
-from talisman.parquet import write_table
+from talisman.annotations.manifest import MANIFEST, dataset_files
+from talisman.data.targets import Target
+from talisman.detection.files import DetectorFiles, config_digest
 from talisman.selection.strategies import strategy_named
+from talisman.support.files import digest_file, digest_values, write_text
+from talisman.support.parquet import write_table
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.layout import Step, Workspace
 from talisman.workspace.models import backbone_name, detector_config, given_checkpoint

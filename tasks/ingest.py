@@ -1,10 +1,10 @@
 """Read the labelled datasets into tables."""
 
-from talisman.datasets.manifest import SCAN_CACHE
-from talisman.datasets.reading import read_dataset
-from talisman.datasets.tables import Dataset
-from talisman.files import write_json
-from talisman.progress import say
+from talisman.annotations.manifest import SCAN_CACHE
+from talisman.annotations.reading import read_dataset
+from talisman.data.tables import Dataset
+from talisman.support.files import write_json
+from talisman.support.progress import say
 from talisman.workspace.catalog import write_dataset
 from talisman.workspace.layout import Step, Workspace
 

@@ -1,11 +1,11 @@
 """Have the oracle reveal the picked images' labels, and count what they cost and yielded."""
 
-from talisman.datasets.targets import Target
+from talisman.data.targets import Target
 from talisman.evaluation.mining_yield import mining_yield
-from talisman.files import write_json
-from talisman.labeling.oracle import reveal
-from talisman.parquet import read_table
-from talisman.progress import say
+from talisman.study.oracle import reveal
+from talisman.support.files import write_json
+from talisman.support.parquet import read_table
+from talisman.support.progress import say
 from talisman.workspace.catalog import Catalog, write_dataset
 from talisman.workspace.layout import Step, Workspace
 

@@ -4,15 +4,15 @@ from collections import Counter
 
 import pyarrow as pa
 
-from talisman.datasets.split import draw_query
-from talisman.datasets.tables import Dataset
-from talisman.datasets.targets import Target, assume_slices
-from talisman.detector_files import DetectorFiles
-from talisman.errors import TalismanError
+from talisman.data.split import draw_query
+from talisman.data.tables import Dataset
+from talisman.data.targets import Target, assume_slices
+from talisman.detection.files import DetectorFiles
 from talisman.evaluation.comparison import FOUND_SCORE, found_scores
 from talisman.evaluation.detections import detect
-from talisman.files import write_json
-from talisman.progress import say
+from talisman.support.errors import TalismanError
+from talisman.support.files import write_json
+from talisman.support.progress import say
 from talisman.workspace.catalog import Catalog, write_dataset
 from talisman.workspace.fleet_data import fleet_labels
 from talisman.workspace.layout import Step, Workspace

@@ -1,9 +1,9 @@
 """Pick the images to label next."""
 
-from talisman.files import write_json
-from talisman.mining.picks import Options, pick
-from talisman.parquet import write_table
-from talisman.progress import say
+from talisman.search.picks import Options, pick
+from talisman.support.files import write_json
+from talisman.support.parquet import write_table
+from talisman.support.progress import say
 from talisman.workspace.inputs import selection_inputs, served_targets
 from talisman.workspace.layout import Step, Workspace
 

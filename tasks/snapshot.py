@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from talisman.datasets.inbox import scan_inbox
-from talisman.datasets.tables import rows_except, rows_of
-from talisman.files import write_json
-from talisman.labeling.ledger import open_ledger
-from talisman.labeling.records import images_in, labeled_dataset
-from talisman.labeling.rows import STATES
-from talisman.mining.account import counted
-from talisman.parquet import read_table
-from talisman.progress import say
-from talisman.tasks.past_names import note_overwritten
+from talisman.data.tables import rows_except, rows_of
+from talisman.fleet.labeling.past_names import note_overwritten
+from talisman.fleet.ledger.rows import STATES
+from talisman.fleet.ledger.tables import images_in, labeled_dataset
+from talisman.fleet.ledger.transactions import open_ledger
+from talisman.media.inbox import scan_inbox
+from talisman.search.account import counted
+from talisman.support.files import write_json
+from talisman.support.parquet import read_table
+from talisman.support.progress import say
 from talisman.workspace.catalog import Catalog, write_dataset, write_images
 from talisman.workspace.layout import Step, Workspace
 

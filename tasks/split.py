@@ -1,8 +1,8 @@
 """Divide a study's dataset, and hide the pool's labels."""
 
-from talisman.datasets.split import split_study
-from talisman.datasets.targets import Target
-from talisman.progress import say
+from talisman.data.split import split_study
+from talisman.data.targets import Target
+from talisman.support.progress import say
 from talisman.workspace.catalog import Catalog, write_dataset, write_images
 from talisman.workspace.layout import Step, Workspace
 

@@ -5,9 +5,9 @@ from typing import Any
 from prefect import get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 
-from talisman.progress import say
-from talisman.tasks.dvc import StageDiedError, reproduce_stage
+from talisman.support.progress import say
 from talisman.workspace.layout import Workspace
+from talisman.workspace.runner import StageDiedError, reproduce_stage
 
 
 def _died(_task: Any, _run: Any, state: Any) -> bool:

@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from talisman.datasets.tables import Dataset
-from talisman.detector_files import DetectorFiles
-from talisman.files import digest_file, digest_values, read_json
-from talisman.progress import say
+from talisman.data.tables import Dataset
+from talisman.detection.files import DetectorFiles
+from talisman.support.files import digest_file, digest_values, read_json
+from talisman.support.progress import say
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.fleet_data import fleet_labels
 from talisman.workspace.layout import Step, Workspace
@@ -47,9 +47,9 @@ def _train(
     output: Path,
     seed: int,
 ) -> None:
-    from talisman.detection.config import detector_classes
-    from talisman.detection.training import Training, train
-    from talisman.hardware import Hardware
+    from talisman.accel.hardware import Hardware
+    from talisman.detection.mmdet.config import detector_classes
+    from talisman.detection.mmdet.training import Training, train
 
     settings, config = workspace.settings, detector_config(workspace)
     hardware = Hardware.choose(settings.device, settings.precision)

@@ -35,25 +35,25 @@ def shared(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def street_folder(shared):
-    from talisman.datasets.synthetic import generate
+    from talisman.data.synthetic import generate
 
     return shared("street", lambda folder: generate(folder, train=130, test=16))
 
 
 @pytest.fixture(scope="session")
 def street(street_folder):
-    from talisman.datasets.reading import read_dataset
+    from talisman.annotations.reading import read_dataset
 
     return read_dataset(street_folder).dataset
 
 
 @pytest.fixture(scope="session")
 def detector_files(shared, street):
-    from talisman.detector_files import DetectorFiles, find_config
+    from talisman.detection.files import DetectorFiles, find_config
 
     def build(folder):
-        from talisman.detection.training import Training, train
-        from talisman.hardware import Hardware
+        from talisman.accel.hardware import Hardware
+        from talisman.detection.mmdet.training import Training, train
 
         job = Training(
             find_config(CONFIG),
@@ -106,7 +106,7 @@ def fleet(first_night, tmp_path):
 def hardware(request):
     import torch
 
-    from talisman.hardware import Hardware
+    from talisman.accel.hardware import Hardware
 
     device, dtype = request.param.split()
     if device == "cuda" and not torch.cuda.is_available():

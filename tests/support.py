@@ -17,9 +17,9 @@ import httpx
 import psutil
 import pyarrow.parquet as pq
 
-from talisman.datasets.split import draw_query
-from talisman.datasets.tables import XYXY
-from talisman.datasets.targets import Target
+from talisman.data.split import draw_query
+from talisman.data.tables import XYXY
+from talisman.data.targets import Target
 from talisman.workspace.create import update_settings
 
 ROOT = Path(__file__).parent.parent

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from benchmarks.speed.measure import Bench, Row, Timing, in_turns, isolated, timed
-from talisman.detector_files import DetectorFiles, find_config
+from talisman.detection.files import DetectorFiles, find_config
+from talisman.embedding.embeddings import write_shard
 from talisman.embedding.spec import DINOV2, EmbedderSpec
 from talisman.embedding.store import Store
-from talisman.embedding.vectors import write_shard
 
 
 def _ours(spec: EmbedderSpec, paths: list[str]) -> Timing:
@@ -19,15 +19,15 @@ def _ours(spec: EmbedderSpec, paths: list[str]) -> Timing:
 
 
 def best_device() -> str:
-    from talisman.hardware import Hardware
+    from talisman.accel.hardware import Hardware
 
     return Hardware.choose().device
 
 
 def _make_checkpoint(files: DetectorFiles) -> None:
     """An ImageNet backbone under untrained heads: what the weights are does not change the time."""
-    from talisman.detection.checkpoints import write_checkpoint
-    from talisman.detection.config import read_config, set_classes
+    from talisman.detection.mmdet.checkpoints import write_checkpoint
+    from talisman.detection.mmdet.config import read_config, set_classes
 
     # isort: split
     from mmdet.registry import MODELS
@@ -40,7 +40,7 @@ def _make_checkpoint(files: DetectorFiles) -> None:
 
 
 def _stock_mmdetection(files: DetectorFiles, paths: list[str], device: str) -> Timing:
-    from talisman.detection.config import read_config, set_classes
+    from talisman.detection.mmdet.config import read_config, set_classes
 
     # isort: split
     from mmdet.apis import inference_detector, init_detector

@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from benchmarks.speed.measure import Bench, Row, Timing, command, isolated
 from benchmarks.speed.night import tiny_jpeg
-from talisman.datasets.tables import XYXY, Dataset, xyxy_of
+from talisman.data.tables import XYXY, Dataset, xyxy_of
 from talisman.evaluation.average_precision import DETECTIONS
-from talisman.parquet import write_table
+from talisman.support.parquet import write_table
 from talisman.workspace.catalog import Catalog, write_dataset
 from talisman.workspace.layout import Step, Workspace
 
@@ -24,7 +24,7 @@ _SHARES = [0.56, 0.18, 0.145, 0.072, 0.024, 0.01, 0.006, 0.003]
 _BOXES_PER_IMAGE = 18.6
 _WITHOUT_INFERENCE = """
 from talisman.cli.main import main
-from talisman.parquet import read_table
+from talisman.support.parquet import read_table
 from talisman.tasks import evaluate
 
 evaluate._detect = lambda *_: read_table("found.parquet")

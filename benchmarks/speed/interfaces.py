@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.speed.measure import Bench, Row, Timing, command
-from talisman.datasets.reading import read_dataset
-from talisman.datasets.split import draw_query
-from talisman.datasets.synthetic import generate
-from talisman.datasets.targets import Target
+from talisman.annotations.reading import read_dataset
+from talisman.data.split import draw_query
+from talisman.data.synthetic import generate
+from talisman.data.targets import Target
 from talisman.workspace.create import update_settings
 from tests.support import CONFIG, batches, make_study, serving, write_coco
 

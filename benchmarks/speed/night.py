@@ -8,14 +8,14 @@ from pathlib import Path
 from PIL import Image
 
 from benchmarks.speed.measure import Bench, Row, command, isolated
-from talisman.datasets.images import IMAGE_SUFFIXES
-from talisman.datasets.reading import read_dataset
-from talisman.datasets.scan import list_files, scan_images
-from talisman.datasets.split import draw_query
-from talisman.datasets.targets import Target
+from talisman.annotations.reading import read_dataset
+from talisman.data.split import draw_query
+from talisman.data.targets import Target
+from talisman.embedding.embeddings import SHARD_IMAGES, Vectors
 from talisman.embedding.spec import EmbedderSpec
-from talisman.embedding.vectors import SHARD_IMAGES, Vectors
-from talisman.files import digest
+from talisman.media.images import IMAGE_SUFFIXES
+from talisman.media.scan import list_files, scan_images
+from talisman.support.files import digest
 from tests.support import batches, write_coco
 
 _NEW = 1000

@@ -6,8 +6,8 @@ import numpy as np
 
 from benchmarks.speed.measure import Bench, Row, Timing, in_turns, isolated, timed
 from talisman import maximize
+from talisman.embedding.embeddings import SHARD_IMAGES
 from talisman.embedding.store import Arrays, Store
-from talisman.embedding.vectors import SHARD_IMAGES
 
 _SHARDS, _REGIONS, _WIDTH = 24, 100, 1024
 
@@ -24,7 +24,7 @@ def _query() -> np.ndarray:
 
 
 def _streamed(bench: Bench) -> Timing:
-    from talisman.hardware import Hardware
+    from talisman.accel.hardware import Hardware
     from talisman.selection.similarity import RegionScorer
 
     hardware, store = Hardware.choose(bench.device), Store(str(bench.scratch))

@@ -6,10 +6,10 @@ from unittest.mock import patch
 
 from benchmarks.speed.measure import Bench, Row, Timing, isolated, timed
 from benchmarks.studies import FOLDERS, TARGETS
-from talisman.datasets.reading import read_dataset
-from talisman.datasets.split import split_study
-from talisman.datasets.targets import Target
-from talisman.detector_files import DetectorFiles, find_config
+from talisman.annotations.reading import read_dataset
+from talisman.data.split import split_study
+from talisman.data.targets import Target
+from talisman.detection.files import DetectorFiles, find_config
 from talisman.evaluation.average_precision import score_detections
 from talisman.evaluation.detections import detect
 from talisman.workspace.settings import Split
@@ -18,8 +18,8 @@ from talisman.workspace.settings import Split
 def _train(bench: Bench, is_stock: bool, has_stock_roi_align: bool = False) -> Timing:
     import torch
 
-    from talisman.detection import hooks, training
-    from talisman.hardware import Hardware
+    from talisman.accel.hardware import Hardware
+    from talisman.detection.mmdet import hooks, training
 
     dataset = read_dataset(bench.data / FOLDERS["voc"], bench.scratch / "scan.parquet").dataset
     split = split_study(dataset, [Target(name) for name in TARGETS["voc"]], 0, **Split().model_dump())

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from talisman.errors import TalismanError
+from talisman.support.errors import TalismanError
 
 
 def status(as_json: Annotated[bool, Option("--json", help="For programs.")] = False) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from talisman.errors import TalismanError
+from talisman.support.errors import TalismanError
 
 
 def init(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from talisman.datasets.summary import Count, Summary
+    from talisman.annotations.summary import Count, Summary
 
 _SLICES_SHOWN = 20
 _SKIPPED_SHOWN = 10
@@ -21,7 +21,7 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every slice and file.")] = False,
 ) -> None:
     """Read a dataset, and show its classes and what is rare in it."""
-    from talisman.datasets.summary import summarize
+    from talisman.annotations.summary import summarize
 
     summary = summarize(path)
     if not as_json:

@@ -33,9 +33,9 @@ def import_(
     dry_run: _DryRun = False,
 ) -> None:
     """Take labels back. Importing a file twice changes nothing."""
-    from talisman.datasets.labels import read_labels
-    from talisman.labeling.verdicts import ImportOptions
-    from talisman.tasks.exchange import import_labels
+    from talisman.annotations.labels import read_labels
+    from talisman.fleet.labeling.exchange import import_labels
+    from talisman.fleet.labeling.verdicts import ImportOptions
     from talisman.workspace.layout import Workspace
 
     options = ImportOptions(finished, all_classes, trust_names, dry_run)
@@ -45,8 +45,8 @@ def import_(
 @app.command()
 def undo(dry_run: _DryRun = False) -> None:
     """Take back the last import that changed something. Run it again for the one before."""
-    from talisman.labeling.intake import undo_import
-    from talisman.labeling.ledger import open_ledger
+    from talisman.fleet.labeling.intake import undo_import
+    from talisman.fleet.ledger.transactions import open_ledger
     from talisman.workspace.layout import Workspace
 
     with open_ledger(Workspace.fleet_at().ledger, write=not dry_run) as ledger:
@@ -66,7 +66,7 @@ def export(
     prelabels: Annotated[bool, Option("--prelabels", help="Include the model's boxes.")] = False,
 ) -> None:
     """Write a batch's pending images for a labelling tool."""
-    from talisman.tasks.exchange import export_batch
+    from talisman.fleet.labeling.exchange import export_batch
     from talisman.workspace.layout import Workspace
 
     folder, count = export_batch(Workspace.fleet_at(), batch, form, out, prelabels)
@@ -79,9 +79,9 @@ def reject(
     take_back: Annotated[bool, Option("--undo", help="Make rejected picks pending again.")] = False,
 ) -> None:
     """Turn picks down. They are not sent out, and later nights steer away from them."""
-    from talisman.labeling import answers
-    from talisman.labeling.intake import Intake
-    from talisman.labeling.ledger import open_ledger
+    from talisman.fleet.labeling.intake import Intake
+    from talisman.fleet.ledger import answers
+    from talisman.fleet.ledger.transactions import open_ledger
     from talisman.reporting.audit import identify
     from talisman.workspace.layout import Workspace
 
@@ -98,7 +98,7 @@ def reject(
 @app.command()
 def recover() -> None:
     """Mend the ledger from its spare, or go on without what is lost. No lost pick is picked again."""
-    from talisman.labeling import recovery
+    from talisman.fleet.ledger import recovery
     from talisman.workspace.layout import Workspace
 
     count = recovery.recover(Workspace.fleet_at().ledger)

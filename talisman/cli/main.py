@@ -8,7 +8,7 @@ import sys
 import typer
 
 from talisman.cli import audit, init, inspect, labels, mine, pipeline
-from talisman.errors import TalismanError
+from talisman.support.errors import TalismanError
 
 app = typer.Typer(
     help="Pick the unlabelled images most worth labelling for what a detector gets wrong.",

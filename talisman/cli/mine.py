@@ -58,7 +58,7 @@ def embed(
     ray_address: Annotated[str | None, Option(help="Embed on this Ray cluster.")] = None,
 ) -> None:
     """Embed a folder's images into a Parquet store."""
-    from talisman.detector_files import DetectorFiles
+    from talisman.detection.files import DetectorFiles
     from talisman.embedding.spec import DINOV2, EmbedderSpec
     from talisman.mining.folder import embed_folder
 

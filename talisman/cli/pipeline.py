@@ -12,8 +12,8 @@ _API_URL = "PREFECT_API_URL"
 def run() -> None:
     """Run a study's rounds, or one fleet round, through Prefect."""
     from talisman.flows.connection import connected
-    from talisman.locks import locked
     from talisman.reporting.report import write_report
+    from talisman.support.locks import locked
     from talisman.workspace.layout import Workspace
 
     workspace = Workspace.at()
@@ -38,8 +38,8 @@ def nightly() -> None:
 
             nightly_flow(str(workspace.root))
     else:
-        from talisman.tasks.dvc import run_dvc
-        from talisman.tasks.fleet import run_fleet
+        from talisman.fleet.night import run_fleet
+        from talisman.workspace.runner import run_dvc
 
         run_fleet(
             workspace, lambda stages: run_dvc(workspace, ["repro", "--single-item", *stages]), retrain=False
@@ -57,7 +57,7 @@ def serve(
     _ = workspace.settings  # a mistake in them is reported before anything starts
     with connected(workspace, port) as url:
         from talisman.flows.deployments import deploy, serve_deployments
-        from talisman.tasks.guard import owned_by_this_process
+        from talisman.workspace.guard import owned_by_this_process
 
         served = deploy(workspace)
         print(f"Serving {workspace.root}. The UI is at {url.removesuffix('/api')}. To start a round:")
@@ -73,7 +73,7 @@ def stage(
     round_number: Annotated[int, typer.Option("--round")] = 0,
 ) -> None:
     """Run one stage. This is what dvc.yaml calls."""
-    from talisman.tasks.guard import guarded
+    from talisman.workspace.guard import guarded
     from talisman.workspace.layout import Step, Workspace
 
     workspace = Workspace.at()

@@ -1,5 +1,1 @@
-"""The only code that imports MMDetection, mmcv or mmengine."""
-
-from talisman.detection.ops import provide_missing_ops
-
-provide_missing_ops()
+"""Detectors and their training, whatever the framework."""

@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from talisman.embedding.embeddings import write_shard
 from talisman.embedding.spec import Embedder, EmbedderSpec
 from talisman.embedding.store import Store
-from talisman.embedding.vectors import write_shard
-from talisman.errors import TalismanError
+from talisman.support.errors import TalismanError
 
 
 @lru_cache(maxsize=1)

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from talisman.embedding.regions import padded, share_among_classes
+from talisman.embedding.windows import padded, share_among_classes
 
 if TYPE_CHECKING:
-    from talisman.detection.inference import Detector
+    from talisman.detection.mmdet.inference import Detector
 
 
 class DetectorEmbedder:

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from talisman.batching import map_batches
-from talisman.datasets.images import load_image
-from talisman.embedding.backbone import Backbone
-from talisman.embedding.regions import grid_windows, padded, pooling_weights
+from talisman.accel.backbone import Backbone
+from talisman.accel.batching import map_batches
+from talisman.embedding.windows import grid_windows, padded, pooling_weights
+from talisman.media.images import load_image
 
 if TYPE_CHECKING:
-    from talisman.detection.inference import Detector
+    from talisman.detection.mmdet.inference import Detector
 
 _WHOLE_IMAGE = np.array([[0, 0, 1, 1]], np.float32)
 _Images = list[tuple[int, np.ndarray]]  # each one's index among the paths, and its (w, h, w, h)

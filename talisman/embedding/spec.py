@@ -8,10 +8,10 @@ from typing import Protocol
 
 import numpy as np
 
-from talisman.detector_files import DetectorFiles
-from talisman.errors import TalismanError, unknown
-from talisman.files import digest_file, digest_values
-from talisman.hub import hub_file
+from talisman.detection.files import DetectorFiles
+from talisman.support.errors import TalismanError, unknown
+from talisman.support.files import digest_file, digest_values
+from talisman.support.hub import hub_file
 
 EMBEDDERS = ("dinov2", "detector")
 DEVICES = ("auto", "cpu", "cuda")
@@ -82,19 +82,19 @@ class EmbedderSpec:
         return [Path(self.model) / name for name in names]
 
     def build(self) -> Embedder:
-        from talisman.hardware import Hardware
+        from talisman.accel.hardware import Hardware
 
         hardware = Hardware.choose(self.device, self.precision)
         detector = None
         if self.detector:
-            from talisman.detection.inference import Detector
+            from talisman.detection.mmdet.inference import Detector
 
             detector = Detector(self.detector.config, self.detector.checkpoint, hardware)
         if self.name == "detector" and detector:
             from talisman.embedding.detector import DetectorEmbedder
 
             return DetectorEmbedder(detector, self.region_count)
-        from talisman.embedding.backbone import Backbone
+        from talisman.accel.backbone import Backbone
         from talisman.embedding.frozen import FrozenEmbedder
 
         config_file, weights_file = self.model_files()

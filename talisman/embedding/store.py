@@ -18,10 +18,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from talisman.errors import TalismanError
-from talisman.files import digest_values, is_url, open_filesystem, replacing, storage_errors
-from talisman.parquet import check_version, versioned
-from talisman.progress import say
+from talisman.support.errors import TalismanError
+from talisman.support.files import digest_values, is_url, open_filesystem, replacing, storage_errors
+from talisman.support.parquet import check_version, versioned
+from talisman.support.progress import say
 
 Arrays = dict[str, np.ndarray]  # each with a row per image
 Reduce = Callable[[Arrays], Arrays]

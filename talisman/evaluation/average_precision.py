@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from hotcoco import COCO, COCOeval, metrics
 
-from talisman.datasets.tables import XYXY, Dataset, among, xyxy_of
-from talisman.datasets.targets import Target
+from talisman.data.tables import XYXY, Dataset, among, xyxy_of
+from talisman.data.targets import Target
 
 DETECTIONS = pa.schema(
     [

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from talisman.datasets.tables import Dataset
-from talisman.datasets.targets import Target
+from talisman.data.tables import Dataset
+from talisman.data.targets import Target
 from talisman.evaluation.average_precision import ClassMatches, match_detections, score_matches, slice_mask
 
 _RESAMPLES = 200

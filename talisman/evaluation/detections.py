@@ -4,15 +4,15 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from talisman.datasets.tables import XYXY
-from talisman.detector_files import DetectorFiles
+from talisman.data.tables import XYXY
+from talisman.detection.files import DetectorFiles
 from talisman.evaluation.average_precision import DETECTIONS
-from talisman.progress import track
+from talisman.support.progress import track
 
 
 def detect(files: DetectorFiles, paths: Mapping[str, str], device: str, precision: str) -> pa.Table:
-    from talisman.detection.inference import Detector
-    from talisman.hardware import Hardware
+    from talisman.accel.hardware import Hardware
+    from talisman.detection.mmdet.inference import Detector
 
     detector = Detector(files.config, files.checkpoint, Hardware.choose(device, precision))
     classes, batches = pa.array(detector.classes), []

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from talisman.datasets.tables import Dataset
-from talisman.datasets.targets import Target
+from talisman.data.tables import Dataset
+from talisman.data.targets import Target
 
 
 def count_targets(dataset: Dataset, targets: Sequence[Target]) -> tuple[int, int]:

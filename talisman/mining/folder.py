@@ -6,24 +6,24 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from talisman.datasets.inbox import scan_inbox
-from talisman.datasets.reading import read_dataset
-from talisman.datasets.tables import paths_of, rows_except
-from talisman.datasets.targets import Target
-from talisman.datasets.walking import EXPORT_MARK, OWN_FOLDER_MARK
-from talisman.detector_files import DetectorFiles
+from talisman.annotations.reading import read_dataset
+from talisman.data.tables import paths_of, rows_except
+from talisman.data.targets import Target
+from talisman.detection.files import DetectorFiles
+from talisman.embedding.embeddings import Vectors
 from talisman.embedding.spec import DINOV2, EmbedderSpec
-from talisman.embedding.vectors import Vectors
-from talisman.errors import TalismanError
-from talisman.files import replacing
-from talisman.locks import locked
-from talisman.mining.picks import PICKS, Options, pick
-from talisman.mining.problem import Problem
-from talisman.own_files import refuse_to_replace
-from talisman.parquet import write_table
-from talisman.progress import say
+from talisman.media.inbox import scan_inbox
+from talisman.media.walking import EXPORT_MARK, OWN_FOLDER_MARK
 from talisman.reporting.review import write_review
+from talisman.search.picks import PICKS, Options, pick
+from talisman.search.query import Problem
 from talisman.selection.strategies import strategy_named
+from talisman.support.errors import TalismanError
+from talisman.support.files import replacing
+from talisman.support.locks import locked
+from talisman.support.own_files import refuse_to_replace
+from talisman.support.parquet import write_table
+from talisman.support.progress import say
 
 
 def _scan(images: str | Path, out: Path) -> pa.Table:

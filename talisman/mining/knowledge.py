@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from talisman.datasets.tables import Dataset, among, distinct
-from talisman.datasets.targets import Target
-from talisman.embedding.vectors import Vectors
-from talisman.hardware import Hardware
-from talisman.mining.problem import Problem
+from talisman.accel.hardware import Hardware
+from talisman.data.tables import Dataset, among, distinct
+from talisman.data.targets import Target
+from talisman.embedding.embeddings import Vectors
+from talisman.search.query import Problem
 from talisman.selection.context import SceneContext, likeness_context, slice_context
 from talisman.selection.similarity import RegionScorer, Whitening, probes, prototype
 

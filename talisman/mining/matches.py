@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from talisman.datasets.tables import Dataset
-from talisman.datasets.targets import Target
+from talisman.accel.hardware import Hardware
+from talisman.data.tables import Dataset
+from talisman.data.targets import Target
+from talisman.embedding.embeddings import Vectors
 from talisman.embedding.store import Arrays, Reduce
-from talisman.embedding.vectors import Vectors
-from talisman.hardware import Hardware
 from talisman.mining.knowledge import FROZEN_COLUMNS, Knowledge
-from talisman.mining.problem import Problem
+from talisman.search.query import Problem
 from talisman.selection.similarity import RegionScorer, unit
 
 

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from talisman.datasets.tables import paths_of, rows_except, rows_of
-from talisman.datasets.targets import Target, assume_slices, hits
-from talisman.errors import TalismanError
-from talisman.files import digest_file, read_json
-from talisman.labeling.ledger import open_ledger
-from talisman.labeling.records import labeled_dataset
-from talisman.labeling.rows import STATES, Pick
-from talisman.mining.account import Account
-from talisman.parquet import read_table
+from talisman.data.tables import paths_of, rows_except, rows_of
+from talisman.data.targets import Target, assume_slices, hits
+from talisman.fleet.ledger.rows import STATES, Pick
+from talisman.fleet.ledger.tables import labeled_dataset
+from talisman.fleet.ledger.transactions import open_ledger
+from talisman.search.account import Account
+from talisman.support.errors import TalismanError
+from talisman.support.files import digest_file, read_json
+from talisman.support.parquet import read_table
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.layout import Step, Workspace
 

@@ -10,10 +10,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image, ImageDraw
 
-from talisman.datasets.images import UnreadableImageError, load_image
-from talisman.datasets.tables import XYXY
-from talisman.files import write_text
+from talisman.data.tables import XYXY
+from talisman.media.images import UnreadableImageError, load_image
 from talisman.reporting.summaries import points
+from talisman.support.files import write_text
 
 MATCH, MISS, FOUND = "#ffd21f", "#ff4d4d", "#2fe06c"
 Box = Sequence[float]

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from talisman.labeling.ledger import open_ledger
-from talisman.own_files import refuse_to_replace
+from talisman.fleet.ledger.transactions import open_ledger
 from talisman.reporting.audit import status
 from talisman.reporting.pages import write_page
-from talisman.reporting.study import study_page
 from talisman.reporting.summaries import TARGET_HEADER, target_rows, worse_classes
+from talisman.study.report import study_page
+from talisman.support.own_files import refuse_to_replace
 from talisman.workspace.layout import Workspace
 
 

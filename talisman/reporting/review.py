@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from talisman.progress import track
 from talisman.reporting.pages import box_of, picture, write_page
+from talisman.support.progress import track
 
 _CROP = 128
 _MOST_SHOWN = 2000  # a browser copes with this many inlined pictures

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from talisman.files import read_json
-from talisman.labeling.rows import Batch, Model
-from talisman.mining.account import counted
+from talisman.fleet.ledger.rows import Batch, Model
+from talisman.search.account import counted
+from talisman.support.files import read_json
 from talisman.workspace.layout import Workspace
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from talisman.hardware import Hardware, reuse_freed_memory
+from talisman.accel.hardware import Hardware, reuse_freed_memory
 
 _OWN_WEIGHT = 0.25  # of an example itself, beside the mean of its target's examples
 _NEGATIVE_WEIGHT = 0.4

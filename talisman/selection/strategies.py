@@ -9,9 +9,9 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from talisman.errors import unknown
 from talisman.selection import baselines, smi
 from talisman.selection.greedy import Objective, Shortlisted
+from talisman.support.errors import unknown
 
 # What compares pool images with each other works on at most this many, or on twice the budget.
 SHORTLIST = 4000

@@ -7,10 +7,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from talisman.datasets.scan import Skipped
-from talisman.datasets.tables import IMAGES, Dataset
-from talisman.errors import TalismanError
-from talisman.parquet import read_table, write_table
+from talisman.data.tables import IMAGES, Dataset
+from talisman.media.scan import Skipped
+from talisman.support.errors import TalismanError
+from talisman.support.parquet import read_table, write_table
 from talisman.workspace.layout import Workspace
 
 

@@ -4,17 +4,17 @@ import shutil
 from collections.abc import Iterator
 from functools import cached_property, reduce
 
-from talisman.datasets.inbox import MEDIA_SUFFIXES, count_by_kind
-from talisman.datasets.manifest import SCAN_CACHE
-from talisman.datasets.reading import read_dataset
-from talisman.datasets.scan import Listing, list_location
-from talisman.datasets.tables import Dataset, xyxy_of
-from talisman.datasets.targets import Target
-from talisman.detector_files import DetectorFiles
-from talisman.errors import TalismanError
+from talisman.accel.hardware import Hardware
+from talisman.annotations.manifest import SCAN_CACHE
+from talisman.annotations.reading import read_dataset
+from talisman.data.tables import Dataset, xyxy_of
+from talisman.data.targets import Target
+from talisman.detection.files import DetectorFiles
 from talisman.evaluation.detections import detect
-from talisman.hardware import Hardware
-from talisman.labeling import label_studio
+from talisman.fleet.labeling import label_studio
+from talisman.media.inbox import MEDIA_SUFFIXES, count_by_kind
+from talisman.media.scan import Listing, list_location
+from talisman.support.errors import TalismanError
 from talisman.workspace.inputs import vectors_for
 from talisman.workspace.layout import Workspace
 from talisman.workspace.models import detector_config, given_checkpoint

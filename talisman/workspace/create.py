@@ -13,10 +13,10 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
-from talisman.errors import TalismanError
-from talisman.files import write_text
-from talisman.own_files import refuse_to_replace
-from talisman.progress import say
+from talisman.support.errors import TalismanError
+from talisman.support.files import write_text
+from talisman.support.own_files import refuse_to_replace
+from talisman.support.progress import say
 from talisman.workspace.layout import Workspace
 from talisman.workspace.ownership import note_started, refuse_foreign_files, stage_names
 from talisman.workspace.settings import FleetSettings, Round, StudySettings

@@ -2,7 +2,7 @@
 
 import pyarrow.compute as pc
 
-from talisman.datasets.tables import Dataset, among
+from talisman.data.tables import Dataset, among
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.layout import Workspace
 

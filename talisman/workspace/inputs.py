@@ -6,16 +6,16 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from talisman.datasets.tables import Dataset, attribute_names, rows_except
-from talisman.datasets.targets import Target, assume_slices, hits
-from talisman.detector_files import DetectorFiles
+from talisman.data.tables import Dataset, attribute_names, rows_except
+from talisman.data.targets import Target, assume_slices, hits
+from talisman.detection.files import DetectorFiles
+from talisman.embedding.embeddings import Vectors
 from talisman.embedding.spec import EmbedderSpec
-from talisman.embedding.vectors import Vectors
-from talisman.errors import TalismanError, unknown
-from talisman.files import read_json
-from talisman.mining.problem import Problem
-from talisman.parquet import read_table
+from talisman.search.query import Problem
 from talisman.selection.strategies import strategy_named
+from talisman.support.errors import TalismanError, unknown
+from talisman.support.files import read_json
+from talisman.support.parquet import read_table
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.fleet_data import fleet_labels
 from talisman.workspace.layout import Step, Workspace

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from talisman.errors import TalismanError
-from talisman.files import is_url
+from talisman.support.errors import TalismanError
+from talisman.support.files import is_url
 from talisman.workspace.settings import FleetSettings, StudySettings, read_settings
 
 

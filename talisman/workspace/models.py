@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from talisman.detector_files import find_config
-from talisman.files import read_json
+from talisman.detection.files import find_config
+from talisman.support.files import read_json
 from talisman.workspace.layout import Workspace
 
 

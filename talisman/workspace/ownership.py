@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from talisman.errors import TalismanError
-from talisman.own_files import is_own
+from talisman.support.errors import TalismanError
+from talisman.support.own_files import is_own
+from talisman.support.yaml_text import parse_yaml
 from talisman.workspace.layout import Workspace
 from talisman.workspace.settings import StudySettings
-from talisman.yaml_text import parse_yaml
 
 _COMMAND = re.compile(r"\$\{stage\} (\w+)")
 # What stages write into the folders that are outs, and what file managers leave there.

@@ -7,8 +7,8 @@ from zoneinfo import available_timezones
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from ruamel.yaml import YAMLError
 
-from talisman.errors import TalismanError, unknown
-from talisman.yaml_text import MAX_YAML_BYTES, parse_yaml
+from talisman.support.errors import TalismanError, unknown
+from talisman.support.yaml_text import MAX_YAML_BYTES, parse_yaml
 
 
 def _distinct(values: list[Any]) -> list[Any]:

@@ -8,22 +8,22 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from talisman.datasets.inbox import MEDIA_SUFFIXES
-from talisman.datasets.manifest import SCAN_CACHE
-from talisman.datasets.reading import read_dataset
-from talisman.datasets.scan import absolute, list_location
-from talisman.datasets.sidecar import read_sidecar
-from talisman.datasets.split import split_study
-from talisman.datasets.tables import Dataset
-from talisman.datasets.targets import Target
-from talisman.detector_files import DetectorFiles, find_config
-from talisman.errors import TalismanError
-from talisman.files import is_url
-from talisman.progress import say
+from talisman.annotations.manifest import SCAN_CACHE
+from talisman.annotations.reading import read_dataset
+from talisman.data.split import split_study
+from talisman.data.tables import Dataset
+from talisman.data.targets import Target
+from talisman.detection.files import DetectorFiles, find_config
+from talisman.media.inbox import MEDIA_SUFFIXES
+from talisman.media.scan import absolute, list_location
+from talisman.media.sidecar import read_sidecar
 from talisman.selection.strategies import strategy_named
+from talisman.study.presets import preset_settings
+from talisman.support.errors import TalismanError
+from talisman.support.files import is_url
+from talisman.support.progress import say
 from talisman.workspace.create import create_workspace, refuse_existing
 from talisman.workspace.layout import Workspace
-from talisman.workspace.presets import preset_settings
 from talisman.workspace.settings import Round, StudySettings, validate_settings
 
 

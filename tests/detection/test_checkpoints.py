@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from talisman.detection.checkpoints import load_weights, read_checkpoint
-from talisman.errors import TalismanError
+from talisman.detection.mmdet.checkpoints import load_weights, read_checkpoint
+from talisman.support.errors import TalismanError
 
 
 def test_a_checkpoint_with_mmengines_logs_in_it_loads(tmp_path):

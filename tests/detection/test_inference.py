@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from talisman.datasets.tables import xyxy_of
-from talisman.detection.checkpoints import read_checkpoint, write_checkpoint
-from talisman.detection.config import forget_pretrained, read_config, set_classes
-from talisman.detection.inference import Detector
-from talisman.detection.training import Training, train
-from talisman.detector_files import DetectorFiles, find_config
+from talisman.accel.hardware import Hardware
+from talisman.data.tables import xyxy_of
+from talisman.detection.files import DetectorFiles, find_config
+from talisman.detection.mmdet.checkpoints import read_checkpoint, write_checkpoint
+from talisman.detection.mmdet.config import forget_pretrained, read_config, set_classes
+from talisman.detection.mmdet.inference import Detector
+from talisman.detection.mmdet.training import Training, train
+from talisman.embedding.embeddings import Vectors
 from talisman.embedding.spec import EmbedderSpec
-from talisman.embedding.vectors import Vectors
-from talisman.errors import TalismanError
-from talisman.hardware import Hardware
 from talisman.selection.similarity import unit
+from talisman.support.errors import TalismanError
 
 
 def stock_model(config_path, classes, checkpoint=None):

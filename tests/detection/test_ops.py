@@ -3,7 +3,7 @@ import torch
 import torchvision
 
 import talisman.detection  # noqa: F401 (provides the ops)
-from talisman.errors import TalismanError
+from talisman.support.errors import TalismanError
 
 
 @pytest.mark.parametrize("sampling_ratio", [0, 2])

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import torch
 
-from talisman.detection.checkpoints import read_checkpoint
-from talisman.detection.training import Training, train
-from talisman.detector_files import DetectorFiles
-from talisman.hardware import Hardware
+from talisman.accel.hardware import Hardware
+from talisman.detection.files import DetectorFiles
+from talisman.detection.mmdet.checkpoints import read_checkpoint
+from talisman.detection.mmdet.training import Training, train
 
 
 def test_stock_mmdetection_loads_a_model_that_gained_a_class(detector_files, street, tmp_path):

@@ -3,15 +3,15 @@ from dataclasses import replace
 import pytest
 import torch
 
-from talisman.detection import hooks
-from talisman.detection.checkpoints import read_checkpoint
-from talisman.detection.growth import grow_classifier
-from talisman.detection.training import Training, train
-from talisman.detector_files import DetectorFiles, find_config
-from talisman.errors import TalismanError
+from talisman.accel.hardware import Hardware
+from talisman.detection.files import DetectorFiles, find_config
+from talisman.detection.mmdet import hooks
+from talisman.detection.mmdet.checkpoints import read_checkpoint
+from talisman.detection.mmdet.growth import grow_classifier
+from talisman.detection.mmdet.training import Training, train
 from talisman.evaluation.average_precision import score_detections
 from talisman.evaluation.detections import detect
-from talisman.hardware import Hardware
+from talisman.support.errors import TalismanError
 from tests.support import CONFIG
 
 

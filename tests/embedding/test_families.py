@@ -4,9 +4,9 @@ import pytest
 import timm
 import torch
 
-from talisman.embedding.backbone import Backbone
-from talisman.errors import TalismanError
-from talisman.hardware import Hardware
+from talisman.accel.backbone import Backbone
+from talisman.accel.hardware import Hardware
+from talisman.support.errors import TalismanError
 
 TINY_VIT = {"depth": 1, "embed_dim": 64, "num_heads": 2}
 FAMILIES = {

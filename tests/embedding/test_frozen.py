@@ -4,17 +4,17 @@ import timm
 import torch
 from PIL import Image
 
-from talisman.embedding.backbone import Backbone
+from talisman.accel.backbone import Backbone
 from talisman.embedding.frozen import most_distinct
-from talisman.embedding.regions import (
+from talisman.embedding.spec import DINOV2, EmbedderSpec
+from talisman.embedding.windows import (
     grid_windows,
     matching_extent,
     pooling_weights,
     share_among_classes,
 )
-from talisman.embedding.spec import DINOV2, EmbedderSpec
-from talisman.errors import TalismanError
 from talisman.selection.similarity import unit
+from talisman.support.errors import TalismanError
 
 
 def test_the_fast_model_agrees_with_plain_timm(hardware, street):

@@ -4,13 +4,13 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from talisman.batching import map_batches
+from talisman.accel.batching import map_batches
+from talisman.accel.hardware import Hardware
 from talisman.embedding import vectors as vectors_module
+from talisman.embedding.embeddings import Vectors
 from talisman.embedding.spec import EmbedderSpec
 from talisman.embedding.store import Store
-from talisman.embedding.vectors import Vectors
-from talisman.errors import TalismanError
-from talisman.hardware import Hardware
+from talisman.support.errors import TalismanError
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from talisman.datasets.reading import read_dataset
-from talisman.datasets.tables import Dataset
-from talisman.datasets.targets import Target
+from talisman.annotations.reading import read_dataset
+from talisman.data.tables import Dataset
+from talisman.data.targets import Target
 from talisman.evaluation import average_precision
 from talisman.evaluation.average_precision import DETECTIONS, score_detections
 from talisman.evaluation.comparison import compare_models

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from talisman.files import digest_file
+from talisman.support.files import digest_file
 from talisman.workspace.create import extend_rounds, update_settings
 from talisman.workspace.layout import Workspace
 from tests.support import (

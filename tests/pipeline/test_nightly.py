@@ -6,12 +6,12 @@ from pathlib import Path
 import pyarrow.parquet as pq
 from PIL import Image
 
-from talisman.datasets.inbox import scan_inbox
-from talisman.datasets.targets import Target
-from talisman.files import digest_file
-from talisman.labeling.ledger import open_ledger
+from talisman.data.targets import Target
+from talisman.fleet.ledger.transactions import open_ledger
+from talisman.fleet.publish import keep_model
+from talisman.media.inbox import scan_inbox
 from talisman.reporting.summaries import model_summary
-from talisman.tasks.publish import keep_model
+from talisman.support.files import digest_file
 from talisman.workspace.create import update_settings
 from talisman.workspace.layout import Workspace
 from tests.support import batches, dvc, status, talisman, write_clip, write_coco

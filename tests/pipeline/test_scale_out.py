@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from talisman.embedding import vectors as vectors_module
+from talisman.embedding.embeddings import Vectors
 from talisman.embedding.spec import EmbedderSpec
-from talisman.embedding.vectors import Vectors
 from talisman.flows.server import local_server
 from talisman.workspace.create import extend_rounds, update_settings
 from talisman.workspace.layout import Workspace

@@ -1,7 +1,7 @@
 import json
 
 from benchmarks.week import live_the_week
-from talisman.datasets.targets import Target
+from talisman.data.targets import Target
 
 TARGET = "car@timeofday=daytime"
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from talisman.errors import TalismanError
+from talisman.support.errors import TalismanError
 from talisman.workspace.create import create_workspace, update_settings
 from talisman.workspace.layout import Workspace
 from talisman.workspace.ownership import refuse_foreign_files

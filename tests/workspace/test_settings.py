@@ -1,6 +1,6 @@
 import pytest
 
-from talisman.errors import TalismanError
+from talisman.support.errors import TalismanError
 from talisman.workspace.create import create_workspace, extend_rounds
 from talisman.workspace.layout import Workspace
 from talisman.workspace.settings import FleetSettings, read_settings

@@ -1,0 +1,78 @@
+"""Which device and precision to compute in."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from talisman.support.errors import TalismanError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str
+    dtype: torch.dtype
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
+        """`precision` is `fp32`, or `auto` for half precision wherever the hardware is fast at it."""
+        has_gpu = device != "cpu" and torch.cuda.is_available()
+        if device == "cuda" and not has_gpu:
+            raise TalismanError("`device` is cuda, but torch sees no GPU. Set `device` to auto or cpu.")
+        if has_gpu:
+            return cls("cuda", torch.float16 if precision == "auto" else torch.float32)
+        half = precision == "auto" and torch.cpu._is_avx512_bf16_supported()
+        return cls("cpu", torch.bfloat16 if half else torch.float32)
+
+    @property
+    def is_half(self) -> bool:
+        return self.dtype != torch.float32
+
+    @property
+    def has_onednn(self) -> bool:
+        return (
+            self.device == "cpu" and torch.backends.mkldnn.is_available() and platform.machine() == "x86_64"
+        )
+
+    @property
+    def batch_pixels(self) -> int:
+        """A CPU is fastest while a batch's activations fit its caches; a GPU wants to be filled."""
+        return 16_000_000 if self.device == "cuda" else 350_000
+
+    @contextmanager
+    def one_thread_each(self) -> Iterator[int]:
+        """Yields how many threads to run side by side, while each operation keeps to its own.
+
+        Threads that share small operations mostly wait for each other, and far longer on a busy machine.
+        """
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            with threadpool_limits(1, "blas"):
+                yield min(threads, 4 if self.device == "cuda" else 16)
+        finally:
+            torch.set_num_threads(threads)
+
+    def upload(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Call it off the main thread: the copy has a stream of its own, and overlaps the model's work."""
+        if self.device != "cuda":
+            return tensor
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            uploaded = tensor.pin_memory().to("cuda", non_blocking=True)
+        stream.synchronize()
+        uploaded.record_stream(torch.cuda.default_stream())
+        return uploaded
+
+
+def reuse_freed_memory() -> None:
+    """By default glibc unmaps each large tensor when it is freed, and every layer pays page faults."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)

@@ -1,0 +1,1 @@
+"""Label files, read and written, and which image each entry is about."""

@@ -1,0 +1,1 @@
+"""Tables of images and boxes, targets, and splits."""

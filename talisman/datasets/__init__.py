@@ -1,1 +1,0 @@
-"""Images and their boxes, as tables."""

@@ -1,0 +1,92 @@
+"""Reading an MMDetection config, and fitting it to Talisman's images and classes."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmcv.transforms import BaseTransform
+from mmdet.registry import DATASETS, TRANSFORMS
+from mmdet.utils import register_all_modules
+from mmengine import Config
+from mmengine.logging import MMLogger
+
+from talisman.detection.mmdet.checkpoints import read_checkpoint
+from talisman.media.images import load_image
+from talisman.support.errors import TalismanError
+
+
+@TRANSFORMS.register_module()
+class LoadUprightImage(BaseTransform):
+    """Gives MMDetection the pixels that the rest of Talisman sees, in the BGR order it expects."""
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        image, _ = load_image(results["img_path"])
+        pixels = np.frombuffer(image.tobytes("raw", "BGR"), np.uint8).reshape(image.height, image.width, 3)
+        return {**results, "img": pixels.copy(), "img_shape": pixels.shape[:2], "ori_shape": pixels.shape[:2]}
+
+
+def sections(tree: Any) -> Iterator[dict[str, Any]]:
+    """Every dict in a config, however deep."""
+    if isinstance(tree, dict):
+        yield tree
+        tree = list(tree.values())
+    if isinstance(tree, list | tuple):
+        for branch in tree:
+            yield from sections(branch)
+
+
+def innermost(dataset: dict[str, Any]) -> dict[str, Any]:
+    """The dataset inside any wrappers, such as RepeatDataset."""
+    inner = dataset.get("dataset") or next(iter(dataset.get("datasets", [])), None)
+    return innermost(inner) if inner else dataset
+
+
+def read_config(path: Path) -> Config:
+    """The config, reading images through Talisman, and without any mask branch: labels are boxes."""
+    register_all_modules()
+    MMLogger.get_current_instance().setLevel(logging.ERROR)
+    try:
+        config = Config.fromfile(path, lazy_import=False)
+        parts = [config.model, config.test_dataloader, config.get("train_dataloader")]
+    except Exception as error:  # a config is a program, and can fail in any way
+        raise TalismanError(
+            f"Cannot read {path} as an MMDetection 3 config with a `model` and a `test_dataloader`: {error}"
+        ) from error
+    for section in sections(parts):
+        for key in ("mask_head", "mask_roi_extractor", "with_mask", "with_seg", "poly2mask"):
+            section.pop(key, None)
+        if str(section.get("type")).endswith("LoadImageFromFile"):
+            section.clear()
+            section["type"] = "LoadUprightImage"
+    return config
+
+
+def set_classes(config: Config, classes: Sequence[str]) -> None:
+    for section in sections(config.model):
+        if "num_classes" in section:
+            section["num_classes"] = len(classes)
+
+
+def detector_classes(config_path: Path, checkpoint_path: Path) -> list[str]:
+    """The class names that the checkpoint records, or else those of the config's own test set."""
+    meta = read_checkpoint(checkpoint_path).get("meta", {})
+    names = {key.lower(): value for key, value in meta.get("dataset_meta", meta).items()}.get("classes")
+    if not names:
+        dataset = innermost(read_config(config_path).test_dataloader.dataset)
+        built_in = getattr(DATASETS.get(dataset["type"]), "METAINFO", {})
+        names = dataset.get("metainfo", {}).get("classes") or built_in.get("classes")
+    if not names:
+        raise TalismanError(
+            f"Neither {checkpoint_path} nor {config_path} names the classes. Add "
+            "`metainfo=dict(classes=(...))` to the dataset of the config's `test_dataloader`."
+        )
+    return [names] if isinstance(names, str) else list(names)
+
+
+def forget_pretrained(config: Config) -> None:
+    """A checkpoint holds every weight, so nothing need be downloaded to start from."""
+    for section in sections(config.model):
+        if isinstance(section.get("init_cfg"), dict) and section["init_cfg"].get("type") == "Pretrained":
+            section["init_cfg"] = None

@@ -1,0 +1,121 @@
+"""An embedder's vectors for any images: read from the store, and computed where it lacks them."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from talisman.data.tables import Dataset, distinct, paths_of, rows_by_image, xyxy_of
+from talisman.embedding.spec import Embedder, EmbedderSpec
+from talisman.embedding.store import Arrays, DamagedShardError, Index, Reduce, Store
+from talisman.support.errors import TalismanError
+from talisman.support.files import digest_values
+from talisman.support.progress import say, track
+
+SHARD_IMAGES = 128
+
+
+def write_shard(embedder: Embedder, store: Store, paths: Mapping[str, str]) -> None:
+    rows = list(embedder.embed(list(paths.values())))
+    arrays = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise TalismanError(
+            "The model's output is not finite. Check its weights, or set `precision` to fp32."
+        )
+    store.write(list(paths), arrays)
+
+
+class Vectors:
+    """`images` are always rows of IMAGES. The model is loaded only if something is missing."""
+
+    def __init__(self, spec: EmbedderSpec, store_root: str | Path, ray_address: str | None = None) -> None:
+        self.spec, self._ray_address = spec, ray_address
+        self.store = Store(f"{str(store_root).rstrip('/')}/{spec.fingerprint}")
+        self._box_store = Store(f"{self.store.location}/boxes")
+
+    @cached_property
+    def _embedder(self) -> Embedder:
+        return self.spec.build()
+
+    @cached_property
+    def index(self) -> Index:
+        return self.store.index()
+
+    def ensure(self, images: pa.Table) -> int:
+        """Embed the images that are not stored yet, and return how many those were."""
+        missing = distinct(images.filter(self.index.find(images["image_id"]) < 0))
+        if not missing.num_rows:
+            return 0
+        say(f"Embedding {missing.num_rows:,} of {images.num_rows:,} images with {self.spec.name}")
+        starts = range(0, missing.num_rows, SHARD_IMAGES)
+        shards = track(
+            (paths_of(missing.slice(start, SHARD_IMAGES)) for start in starts), "Shards", len(starts)
+        )
+        del self.index
+        if self._ray_address:
+            from talisman.embedding.cluster import write_shards_on_ray
+
+            write_shards_on_ray(self.spec, self.store, shards, self._ray_address)
+            if self.index.find(missing["image_id"]).min() < 0:
+                raise TalismanError(
+                    f"Ray's workers wrote to their own {self.store.location}. "
+                    "Set `store.location` to a shared folder or S3."
+                )
+        else:
+            for shard in shards:
+                write_shard(self._embedder, self.store, shard)
+        return missing.num_rows
+
+    def gather(
+        self, images: pa.Table, columns: Sequence[str], reduce: Reduce = dict, threads: int = 1
+    ) -> Arrays:
+        """`reduce` of each shard, assembled in the order of `images`. Only the results are held in memory."""
+        gathered: Arrays = {}
+        is_done = np.zeros(images.num_rows, bool)
+        for _attempt in range(images.num_rows + 1):
+            self.ensure(images)
+            waiting = np.flatnonzero(~is_done)
+            shards = self.store.scan(self.index, images["image_id"].take(waiting), columns, reduce, threads)
+            try:
+                for places, arrays in track(
+                    shards, "Scoring", len(waiting), size=lambda shard: len(shard[0])
+                ):
+                    for name, values in arrays.items():
+                        if name not in gathered:
+                            gathered[name] = np.empty((images.num_rows, *values.shape[1:]), values.dtype)
+                        gathered[name][waiting[places]] = values
+                    is_done[waiting[places]] = True
+            except DamagedShardError:
+                del self.index
+            if is_done.all():
+                return gathered
+        raise TalismanError(f"{self.store.location} damages whatever is written to it. Check its disk.")
+
+    def of_boxes(self, dataset: Dataset) -> np.ndarray:
+        """A vector for each row of `dataset.boxes`."""
+        xyxy, image_ids = xyxy_of(dataset.boxes), dataset.boxes["image_id"].to_pylist()
+        keys = [digest_values(*pair) for pair in zip(image_ids, xyxy.tolist(), strict=True)]
+        known = self._box_store.lookup(keys, "vector")
+        missing = {
+            image_id: rows
+            for image_id, rows in rows_by_image(dataset.boxes).items()
+            if any(keys[row] not in known for row in rows)
+        }
+        if missing:
+            paths = dataset.paths
+            described = self._embedder.describe(
+                [paths[each] for each in missing], [xyxy[rows] for rows in missing.values()]
+            )
+            new = {
+                keys[row]: vector
+                for rows, vectors in zip(
+                    missing.values(), track(described, "Examples", len(missing)), strict=True
+                )
+                for row, vector in zip(rows, vectors, strict=True)
+                if keys[row] not in known
+            }
+            self._box_store.write(list(new), {"vector": np.stack(list(new.values()))})
+            known.update(new)
+        return np.stack([known[key] for key in keys])

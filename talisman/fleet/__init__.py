@@ -1,0 +1,1 @@
+"""Selecting nightly from an inbox, with people labelling the picks."""

@@ -1,0 +1,1 @@
+"""Sending picks out to people, and taking their labels back."""

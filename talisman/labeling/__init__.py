@@ -1,1 +1,0 @@
-"""Where labels come from: the oracle, or people through a labelling tool."""

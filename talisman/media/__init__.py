@@ -1,0 +1,1 @@
+"""Image and video files: finding them, decoding them, and their sidecars."""

@@ -1,0 +1,1 @@
+"""Evidence in, ranked and explained picks out."""

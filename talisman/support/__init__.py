@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of images: errors, files, locks, progress and registries."""

@@ -1,0 +1,22 @@
+"""Pretrained weights from the Hugging Face hub: the only network use Talisman starts by itself."""
+
+import os
+from pathlib import Path
+
+from talisman.support.errors import TalismanError
+
+
+def hub_file(repository: str, name: str) -> Path:
+    """A model's file. Once it is in the local cache, the hub is not asked again."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(repository, name)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
+    except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
+        raise TalismanError(
+            f"Cannot get {name} of the model {repository!r} from the Hugging Face hub "
+            f"({type(error).__name__}). Check the name and the connection, or copy the hub's cache "
+            "(HF_HOME) from a machine that has the model."
+        ) from error
