@@ -22,13 +22,14 @@ demo: install
 test: lint
 	pytest --numprocesses 2 --dist worksteal --durations 10
 
-# mypy cannot follow the mapping of four folders onto one package, so it is shown the mapped tree.
+# Neither mypy nor import-linter can follow the mapping of four folders onto one package, so they are shown the mapped tree.
 lint: install
 	ruff check .
 	ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed/talisman
 	@ln -s $(addprefix $(CURDIR)/,$(wildcard talisman/*) flows tasks) build/typed/talisman/
 	cd build/typed && mypy --config-file ../../pyproject.toml --cache-dir ../mypy -p talisman
+	cd build/typed && lint-imports ../../pyproject.toml --no-cache --no-logo
 
 # Label Studio pins its own versions of much that Talisman uses, so it gets its own environment.
 .venv-label-studio/bin/label-studio: | install

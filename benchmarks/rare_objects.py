@@ -9,8 +9,8 @@ from benchmarks.studies import SEEDS, TARGETS, dvc, parser, print_table, reprodu
 from talisman.data.split import draw_query
 from talisman.data.targets import Target
 from talisman.detection.files import DetectorFiles
-from talisman.embedding.embeddings import Vectors
-from talisman.embedding.spec import Embedder, EmbedderSpec
+from talisman.embedding.embeddings import Embeddings
+from talisman.embedding.spec import Embedder, EmbeddingSpec
 from talisman.evaluation.mining_yield import count_targets
 from talisman.search.picks import Options, pick
 from talisman.search.query import Problem
@@ -44,7 +44,7 @@ METHODS = [
 ]
 
 
-class Uncompressed(EmbedderSpec):
+class Uncompressed(EmbeddingSpec):
     """The default embedder with its vectors left in fp32."""
 
     def build(self) -> Embedder:
@@ -62,14 +62,18 @@ def measure_yield(arguments: argparse.Namespace, dataset: str) -> dict[str, dict
     labeled = catalog.read(seed_round / "labeled")
     rest = catalog.read(workspace.data / "dataset").without(labeled.image_ids)
     detector = DetectorFiles(detector_config(workspace), seed_round / "model.pth")
-    frozen = Vectors(EmbedderSpec("dinov2"), workspace.store_root)
+    frozen = Embeddings(EmbeddingSpec("dinov2"), workspace.store_root)
     vectors = {
         "dinov2": frozen,
         "unlabeled": frozen,
-        "detector": Vectors(EmbedderSpec("detector", detector), workspace.store_root),
-        "detector-fp32": Vectors(EmbedderSpec("detector", detector, precision="fp32"), workspace.store_root),
+        "detector": Embeddings(EmbeddingSpec("detector", detector), workspace.store_root),
+        "detector-fp32": Embeddings(
+            EmbeddingSpec("detector", detector, precision="fp32"), workspace.store_root
+        ),
         # 267 regions of 384 take as much room as the paper's 100 of 1024.
-        "dinov2-fp32-410KB": Vectors(Uncompressed(regions_kept=267, precision="fp32"), workspace.store_root),
+        "dinov2-fp32-410KB": Embeddings(
+            Uncompressed(regions_kept=267, precision="fp32"), workspace.store_root
+        ),
     }
 
     results = {}

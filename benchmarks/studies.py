@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from talisman.kinds import open_workspace
+from talisman.study.setup import start_study
 from talisman.support.files import read_json
 from talisman.workspace.create import update_settings
 from talisman.workspace.layout import Step, Workspace
-from talisman.workspace.setup import start_study
 
 FOLDERS = {"voc": "VOCdevkit", "bdd": "bdd100k"}
 TARGETS = {"voc": ["boat", "bottle"], "bdd": ["pedestrian@timeofday=night"]}
@@ -47,8 +48,8 @@ def study(
             embedder=embedder,
         )
         update_settings(folder, {"store": {"location": str(shared / "store")}})
-        dvc(Workspace(folder), "cache", "dir", str(shared / "cache"))
-    return Workspace.at(folder)
+        dvc(open_workspace(folder), "cache", "dir", str(shared / "cache"))
+    return open_workspace(folder)
 
 
 def dvc(workspace: Workspace, *arguments: str) -> None:

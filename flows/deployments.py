@@ -12,6 +12,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
 from prefect.settings import PREFECT_HOME
 
+from talisman.fleet.workspace import Fleet
 from talisman.flows.rounds import nightly_flow, round_flow
 from talisman.support.errors import TalismanError
 from talisman.support.files import digest_values
@@ -70,7 +71,7 @@ def deploy(workspace: Workspace) -> list[RunnerDeployment]:
             "entrypoint_type": EntrypointType.MODULE_PATH,
         }
         served = [RunnerDeployment.from_flow(round_flow, "round" + names["suffix"], **shared)]
-        if workspace.is_fleet:
+        if isinstance(workspace, Fleet):
             name = "nightly" + names["suffix"]
             served.append(
                 RunnerDeployment.from_flow(nightly_flow, name, schedule=_schedule(workspace), **shared)
@@ -80,8 +81,8 @@ def deploy(workspace: Workspace) -> list[RunnerDeployment]:
     return served
 
 
-def _schedule(workspace: Workspace) -> Any:
-    nightly = workspace.fleet.nightly
+def _schedule(workspace: Fleet) -> Any:
+    nightly = workspace.settings.nightly
     try:
         return Cron(nightly.cron, timezone=nightly.timezone)
     except ValueError as error:

@@ -3,17 +3,18 @@
 from PIL import Image, ImageDraw, ImageFont
 
 from talisman.data.tables import rows_by_image, xyxy_of
+from talisman.kinds import open_workspace
 from talisman.reporting.pages import box_of, draw
 from talisman.support.files import read_json
 from talisman.support.parquet import read_table
 from talisman.workspace.catalog import Catalog
-from talisman.workspace.layout import Step, Workspace
+from talisman.workspace.layout import Step
 
 COLUMNS, WIDTH, HEIGHT, GAP, HEADING = 5, 208, 130, 8, 38
 
 
 def main() -> None:
-    workspace = Workspace.at()
+    workspace = open_workspace()
     query = Catalog(workspace).read(workspace.seed_data(0) / "query")
     boxes = xyxy_of(query.boxes).tolist()
     examples = [

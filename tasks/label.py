@@ -3,14 +3,15 @@
 from talisman.data.targets import Target
 from talisman.evaluation.mining_yield import mining_yield
 from talisman.study.oracle import reveal
+from talisman.study.workspace import Study
 from talisman.support.files import write_json
 from talisman.support.parquet import read_table
 from talisman.support.progress import say
 from talisman.workspace.catalog import Catalog, write_dataset
-from talisman.workspace.layout import Step, Workspace
+from talisman.workspace.layout import Step
 
 
-def run(workspace: Workspace, step: Step) -> None:
+def run(workspace: Study, step: Step) -> None:
     catalog, folder = Catalog(workspace), workspace.run(step)
     labeled = catalog.read(workspace.run(step.previous) / "labeled")
     pool = catalog.read(workspace.seed_data(step.seed) / "truth").without(labeled.image_ids)

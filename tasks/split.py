@@ -2,13 +2,14 @@
 
 from talisman.data.split import split_study
 from talisman.data.targets import Target
+from talisman.study.workspace import Study
 from talisman.support.progress import say
 from talisman.workspace.catalog import Catalog, write_dataset, write_images
-from talisman.workspace.layout import Step, Workspace
+from talisman.workspace.layout import Step
 
 
-def run(workspace: Workspace, step: Step) -> None:
-    settings, folder = workspace.study, workspace.seed_data(step.seed)
+def run(workspace: Study, step: Step) -> None:
+    settings, folder = workspace.settings, workspace.seed_data(step.seed)
     dataset = Catalog(workspace).read(workspace.data / "dataset")
     targets = [Target.parse(target) for target in settings.targets]
     split = split_study(dataset, targets, step.seed, **settings.split.model_dump())

@@ -53,7 +53,8 @@ def detector_files(shared, street):
 
     def build(folder):
         from talisman.accel.hardware import Hardware
-        from talisman.detection.mmdet.training import Training, train
+        from talisman.detection.mmdet.training import train
+        from talisman.detection.protocols import Training
 
         job = Training(
             find_config(CONFIG),

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from benchmarks.speed.measure import Bench, Row, Timing, in_turns, isolated, timed
 from talisman.detection.files import DetectorFiles, find_config
-from talisman.embedding.embeddings import write_shard
-from talisman.embedding.spec import DINOV2, EmbedderSpec
+from talisman.embedding.shards import write_shard
+from talisman.embedding.spec import EmbeddingSpec
 from talisman.embedding.store import Store
+from talisman.support.hub import DINOV2, timm_files
 
 
-def _ours(spec: EmbedderSpec, paths: list[str]) -> Timing:
+def _ours(spec: EmbeddingSpec, paths: list[str]) -> Timing:
     embedder = spec.build()
     list(embedder.embed(paths[:2]))
     with tempfile.TemporaryDirectory() as folder:
@@ -53,7 +54,7 @@ def _stock_mmdetection(files: DetectorFiles, paths: list[str], device: str) -> T
     return timed(lambda: len(inference_detector(model, paths)))
 
 
-def _compare(work: str, spec: EmbedderSpec, paths: list[str], peer: str, *theirs: object) -> Iterator[Row]:
+def _compare(work: str, spec: EmbeddingSpec, paths: list[str], peer: str, *theirs: object) -> Iterator[Row]:
     sides = [(_ours, replace(spec, precision=precision), paths) for precision in ("auto", "fp32")]
     half, full, stock = in_turns(*sides, (*theirs, paths, spec.device))
     yield Row(f"embed {len(paths)} images, {work}", half, peer, stock)
@@ -63,7 +64,7 @@ def _compare(work: str, spec: EmbedderSpec, paths: list[str], peer: str, *theirs
 def r50(bench: Bench) -> Iterator[Row]:
     files = DetectorFiles(find_config("faster_rcnn_r50_voc"), bench.scratch / "r50.pth")
     isolated(_make_checkpoint, files)
-    spec = EmbedderSpec("detector", files, 300, device=bench.device)
+    spec = EmbeddingSpec("detector", files, 300, device=bench.device)
     paths = bench.street_images[: 512 if bench.device == "cuda" else 8]
     return _compare("R50-FPN at 1000x600", spec, paths, "stock MMDetection fp32", _stock_mmdetection, files)
 
@@ -74,7 +75,7 @@ def _plain_timm(paths: list[str], device: str) -> Timing:
     from PIL import Image
     from torchvision.transforms.functional import normalize, to_tensor
 
-    weights, batch = {"file": str(EmbedderSpec().model_files()[1])}, 64 if device == "cuda" else 4
+    weights, batch = {"file": str(timm_files(DINOV2)[1])}, 64 if device == "cuda" else 4
     model = (
         timm.create_model(DINOV2, True, pretrained_cfg_overlay=weights, dynamic_img_size=True)
         .eval()
@@ -97,5 +98,5 @@ def _plain_timm(paths: list[str], device: str) -> Timing:
 def dinov2(bench: Bench) -> Iterator[Row]:
     paths = bench.street_images[: 2048 if bench.device == "cuda" else 32]
     return _compare(
-        "dinov2 at 560x308", EmbedderSpec(device=bench.device), paths, "plain timm fp32", _plain_timm
+        "dinov2 at 560x308", EmbeddingSpec(device=bench.device), paths, "plain timm fp32", _plain_timm
     )

@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from benchmarks.speed.measure import Bench, Row, Timing, command, isolated
 from benchmarks.speed.night import tiny_jpeg
-from talisman.data.tables import XYXY, Dataset, xyxy_of
-from talisman.evaluation.average_precision import DETECTIONS
+from talisman.data.tables import DETECTIONS, XYXY, Dataset, xyxy_of
+from talisman.kinds import open_workspace
 from talisman.support.parquet import write_table
 from talisman.workspace.catalog import Catalog, write_dataset
-from talisman.workspace.layout import Step, Workspace
+from talisman.workspace.layout import Step
 
 _CLASSES = ["car", "traffic sign", "traffic light", "pedestrian", "truck", "bus", "bicycle", "motorcycle"]
 _SHARES = [0.56, 0.18, 0.145, 0.072, 0.024, 0.01, 0.006, 0.003]
@@ -25,9 +25,9 @@ _BOXES_PER_IMAGE = 18.6
 _WITHOUT_INFERENCE = """
 from talisman.cli.main import main
 from talisman.support.parquet import read_table
-from talisman.tasks import evaluate
+from talisman.workspace.layout import Workspace
 
-evaluate._detect = lambda *_: read_table("found.parquet")
+Workspace.detect = lambda *_: read_table("found.parquet")
 main()
 """
 
@@ -65,7 +65,7 @@ def _detections(test: Dataset, seed: int) -> pa.Table:
 
 def _prepare_evaluation(study: Path, step: Step) -> None:
     """On every image of the dataset."""
-    workspace = Workspace.at(study)
+    workspace = open_workspace(study)
     everything = Catalog(workspace).read(workspace.data / "dataset")
     write_dataset(workspace.seed_data(0) / "test", everything)
     write_table(study / "found.parquet", _detections(everything, step.round))

@@ -11,8 +11,8 @@ from benchmarks.speed.measure import Bench, Row, command, isolated
 from talisman.annotations.reading import read_dataset
 from talisman.data.split import draw_query
 from talisman.data.targets import Target
-from talisman.embedding.embeddings import SHARD_IMAGES, Vectors
-from talisman.embedding.spec import EmbedderSpec
+from talisman.embedding.embeddings import SHARD_IMAGES, Embeddings
+from talisman.embedding.spec import EmbeddingSpec
 from talisman.media.images import IMAGE_SUFFIXES
 from talisman.media.scan import list_files, scan_images
 from talisman.support.files import digest
@@ -33,8 +33,8 @@ def _add_old_images(bench: Bench, fleet: Path, start: int, stop: int) -> None:
         list_files(bench.data / "bdd100k/images/100k/val", IMAGE_SUFFIXES)[:SHARD_IMAGES]
     ).images
     columns = ["boxes", "vectors", "scales", "scene", "count"]
-    vectors = Vectors(EmbedderSpec(), fleet / ".talisman/store")
-    arrays = vectors.gather(real, columns)
+    vectors = Embeddings(EmbeddingSpec(), fleet / ".talisman/store")
+    arrays = vectors.read(real, columns).columns()
     for first in range(start, stop, SHARD_IMAGES):
         (folder := fleet / "inbox" / str(first)).mkdir()
         contents = [tiny_jpeg(number) for number in range(first, min(stop, first + SHARD_IMAGES))]

@@ -31,7 +31,7 @@ def _streamed(bench: Bench) -> Timing:
     scorer = RegionScorer(_query()[:, 0], None, hardware)
 
     def best(arrays: Arrays) -> Arrays:
-        return {"best": scorer.best_cosines(arrays)}
+        return {"best": scorer.best_cosines(arrays["vectors"])}
 
     def score() -> float:
         index = store.index()

@@ -10,9 +10,9 @@ from talisman.annotations.reading import read_dataset
 from talisman.data.split import split_study
 from talisman.data.targets import Target
 from talisman.detection.files import DetectorFiles, find_config
+from talisman.detection.protocols import Training
 from talisman.evaluation.average_precision import score_detections
-from talisman.evaluation.detections import detect
-from talisman.workspace.settings import Split
+from talisman.study.settings import Split
 
 
 def _train(bench: Bench, is_stock: bool, has_stock_roi_align: bool = False) -> Timing:
@@ -26,7 +26,7 @@ def _train(bench: Bench, is_stock: bool, has_stock_roi_align: bool = False) -> T
     folder, precision = bench.scratch / f"{is_stock} {has_stock_roi_align}", "fp32" if is_stock else "auto"
     files = DetectorFiles(find_config("faster_rcnn_r18_320"), folder / "model.pth")
     hardware = Hardware.choose(bench.device, precision)
-    job = training.Training(files.config, dataset.classes, folder, files.checkpoint, hardware)
+    job = Training(files.config, dataset.classes, folder, files.checkpoint, hardware)
 
     def stock_layout(model: torch.nn.Module, _: Hardware) -> None:
         model.to(memory_format=torch.contiguous_format)
@@ -38,7 +38,7 @@ def _train(bench: Bench, is_stock: bool, has_stock_roi_align: bool = False) -> T
             stock.enter_context(patch.object(training, "use_fast_layers", stock_layout))
             stock.enter_context(patch.object(hooks.FastTrainingHook, "before_train"))
         timing = timed(lambda: training.train(job, split.labeled))
-    found = detect(files, split.test.paths, bench.device, precision)
+    found = files.detect(split.test.paths, bench.device, precision)
     return Timing(
         timing.seconds, timing.peak_mb, 100 * score_detections(split.test, found, [], "area")["map"]
     )

@@ -16,6 +16,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 @dataclass(frozen=True)
 class Hardware:
+    """A torch device, and the type that heavy arithmetic runs in there."""
+
     device: str
     dtype: torch.dtype
 
@@ -27,18 +29,12 @@ class Hardware:
             raise TalismanError("`device` is cuda, but torch sees no GPU. Set `device` to auto or cpu.")
         if has_gpu:
             return cls("cuda", torch.float16 if precision == "auto" else torch.float32)
-        half = precision == "auto" and torch.cpu._is_avx512_bf16_supported()
+        half = precision == "auto" and getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
         return cls("cpu", torch.bfloat16 if half else torch.float32)
 
     @property
     def is_half(self) -> bool:
         return self.dtype != torch.float32
-
-    @property
-    def has_onednn(self) -> bool:
-        return (
-            self.device == "cpu" and torch.backends.mkldnn.is_available() and platform.machine() == "x86_64"
-        )
 
     @property
     def batch_pixels(self) -> int:

@@ -10,10 +10,9 @@ from talisman.support.errors import TalismanError
 
 def status(as_json: Annotated[bool, Option("--json", help="For programs.")] = False) -> None:
     """Count images by state, and show each batch's hit rate."""
-    from talisman.reporting import audit
-    from talisman.workspace.layout import Workspace
+    from talisman.kinds import open_workspace
 
-    counts = audit.status(Workspace.at())
+    counts = open_workspace().status()
     if as_json:
         print(json.dumps(counts, indent=2))
         return
@@ -32,27 +31,25 @@ def status(as_json: Annotated[bool, Option("--json", help="For programs.")] = Fa
 
 def why(image: Annotated[str, Argument(help="An image's file, name or id.")]) -> None:
     """Say when and why an image was picked, and what became of it; or why it was not."""
-    from talisman.reporting import audit
-    from talisman.workspace.layout import Workspace
+    from talisman.kinds import open_workspace
 
-    print("\n".join(audit.why(Workspace.at(), image)))
+    print("\n".join(open_workspace().why(image)))
 
 
 def report() -> None:
     """Write the workspace's report, one offline HTML page."""
-    from talisman.reporting.report import write_report
-    from talisman.workspace.layout import Workspace
+    from talisman.kinds import open_workspace
 
-    print(f"Report: {write_report(Workspace.at())}")
+    print(f"Report: {open_workspace().report()}")
 
 
 def doctor() -> None:
     """Check data, classes, ops, device and disk before a long run."""
+    from talisman.kinds import open_workspace
     from talisman.workspace.checkup import checkup
-    from talisman.workspace.layout import Workspace
 
     failed = []
-    for name, passed, finding in checkup(Workspace.at()):
+    for name, passed, finding in checkup(open_workspace()):
         print(f"{'ok  ' if passed else 'FAIL'} {name}: {finding}", flush=True)
         failed += [name] * (not passed)
     if failed:

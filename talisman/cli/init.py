@@ -34,8 +34,9 @@ def init(
     embedder: Annotated[str | None, Option(help="dinov2, or detector for the paper's features.")] = None,
 ) -> None:
     """Make a workspace: a study (--dataset) or a fleet (--inbox)."""
+    from talisman.fleet.setup import start_fleet
+    from talisman.study.setup import start_study
     from talisman.workspace.layout import Step
-    from talisman.workspace.setup import start_fleet, start_study
 
     study = {"preset": preset, "rounds": rounds, "strategies": strategies, "seeds": seeds}
     fleet = {"query": query, "labeled": labeled, "holdout": holdout, "misses": misses, "sidecar": sidecar}

@@ -36,10 +36,10 @@ def import_(
     from talisman.annotations.labels import read_labels
     from talisman.fleet.labeling.exchange import import_labels
     from talisman.fleet.labeling.verdicts import ImportOptions
-    from talisman.workspace.layout import Workspace
+    from talisman.kinds import open_fleet
 
     options = ImportOptions(finished, all_classes, trust_names, dry_run)
-    _report(import_labels(Workspace.fleet_at(), read_labels(file), options), dry_run)
+    _report(import_labels(open_fleet(), read_labels(file), options), dry_run)
 
 
 @app.command()
@@ -47,9 +47,9 @@ def undo(dry_run: _DryRun = False) -> None:
     """Take back the last import that changed something. Run it again for the one before."""
     from talisman.fleet.labeling.intake import undo_import
     from talisman.fleet.ledger.transactions import open_ledger
-    from talisman.workspace.layout import Workspace
+    from talisman.kinds import open_fleet
 
-    with open_ledger(Workspace.fleet_at().ledger, write=not dry_run) as ledger:
+    with open_ledger(open_fleet().ledger, write=not dry_run) as ledger:
         intake = undo_import(ledger, dry_run)
     _report(intake, dry_run)
 
@@ -67,9 +67,9 @@ def export(
 ) -> None:
     """Write a batch's pending images for a labelling tool."""
     from talisman.fleet.labeling.exchange import export_batch
-    from talisman.workspace.layout import Workspace
+    from talisman.kinds import open_fleet
 
-    folder, count = export_batch(Workspace.fleet_at(), batch, form, out, prelabels)
+    folder, count = export_batch(open_fleet(), batch, form, out, prelabels)
     print(f"Exported {count} images: {folder}")
 
 
@@ -82,12 +82,12 @@ def reject(
     from talisman.fleet.labeling.intake import Intake
     from talisman.fleet.ledger import answers
     from talisman.fleet.ledger.transactions import open_ledger
+    from talisman.kinds import open_fleet
     from talisman.reporting.audit import identify
-    from talisman.workspace.layout import Workspace
 
     answer, outcome = (answers.take_back, "pending again") if take_back else (answers.reject, "rejected")
     intake = Intake()
-    with open_ledger(Workspace.fleet_at().ledger, write=True) as ledger:
+    with open_ledger(open_fleet().ledger, write=True) as ledger:
         known = {image_id: image.path for image_id, image in ledger.images().items()}
         for image in images:
             is_news = answer(ledger, identify(image, known), source="talisman labels reject")
@@ -99,9 +99,9 @@ def reject(
 def recover() -> None:
     """Mend the ledger from its spare, or go on without what is lost. No lost pick is picked again."""
     from talisman.fleet.ledger import recovery
-    from talisman.workspace.layout import Workspace
+    from talisman.kinds import open_fleet
 
-    count = recovery.recover(Workspace.fleet_at().ledger)
+    count = recovery.recover(open_fleet().ledger)
     print(
         f"{count:,} lost picks will not be picked again. Import their label files, if you have them."
         if count

@@ -4,11 +4,12 @@ import errno
 import gc
 import io
 import sys
+import warnings
 
 import typer
 
 from talisman.cli import audit, init, inspect, labels, mine, pipeline
-from talisman.support.errors import TalismanError
+from talisman.support.errors import TalismanError, leave_error
 
 app = typer.Typer(
     help="Pick the unlabelled images most worth labelling for what a detector gets wrong.",
@@ -38,17 +39,22 @@ app.command(hidden=True)(pipeline.stage)
 def main() -> None:
     # Importing torch makes a million objects, none of them garbage. Collecting less often saves walking them.
     gc.set_threshold(200_000)
+    # Talisman has a limit of its own. Pillow's warning starts below the size of a phone's photo.
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
-    except TalismanError as error:
-        sys.exit(f"Error: {error}")
-    except MemoryError:
-        sys.exit("Error: the memory ran out. Free some and run again; finished work is kept.")
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        advice = (
-            "Free some space and run again; finished work is kept." if full else "Fix that and run again."
-        )
-        sys.exit(f"Error: {error.filename or 'a file'}: {error.strerror or error}. {advice}")
+    except (TalismanError, MemoryError, OSError) as error:
+        leave_error(_message(error))
+        sys.exit(1)
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "the memory ran out. Free some and run again; finished work is kept."
+    if not isinstance(error, OSError):
+        return str(error)
+    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+    advice = "Free some space and run again; finished work is kept." if is_full else "Fix that and run again."
+    return f"{error.filename or 'a file'}: {error.strerror or error}. {advice}"

@@ -1,16 +1,18 @@
 """Commands that need no workspace."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from talisman.support.hub import DINOV2
 
 Images = Annotated[str, Argument(help="A folder or s3:// URL of images and clips.")]
 Out = Annotated[Path, Option(help="Where results go. A second run reuses the vectors there.")]
 Embedder = Annotated[str, Option(help="dinov2, or detector for the paper's features.")]
 Config = Annotated[str | None, Option(help="An MMDetection config. With dinov2, it supplies the regions.")]
 Checkpoint = Annotated[Path | None, Option(help="Its trained weights.")]
-Model = Annotated[str | None, Option(help="Another timm model, or a folder with one, in place of DINOv2.")]
+Model = Annotated[str, Option(help="Another timm model, or a folder with one, in place of DINOv2.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 
 
@@ -23,27 +25,27 @@ def mine(
     embedder: Embedder = "dinov2",
     config: Config = None,
     checkpoint: Checkpoint = None,
-    model: Model = None,
+    model: Model = DINOV2,
     device: Device = "auto",
     per_video: Annotated[int | None, Option(min=1, help="The most picks from one clip.")] = None,
+    select: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="Any `select` setting of params.yaml, such as eta=2."),
+    ] = None,
 ) -> None:
     """Pick from a folder the images that best match a few boxes."""
-    from talisman.embedding.spec import DINOV2
     from talisman.mining import folder
+    from talisman.search.config import SelectionConfig
 
-    picks = folder.mine(
-        images,
-        query,
-        budget,
-        out,
-        strategy=strategy,
-        embedder=embedder,
-        config=config,
-        checkpoint=checkpoint,
-        model=model or DINOV2,
-        device=device,
-        per_video=per_video,
-    )
+    options: dict[str, Any] = {
+        "embedder": embedder,
+        "config": config,
+        "checkpoint": checkpoint,
+        "model": model,
+        "device": device,
+    }
+    options |= SelectionConfig.from_options(select or []).model_dump(exclude_unset=True, exclude={"budget"})
+    picks = folder.mine(images, query, budget, out, strategy=strategy, per_video=per_video, **options)
     print(f"Picked {picks.num_rows} images: {out / 'picks.parquet'}\nReview them: {out / 'review.html'}")
 
 
@@ -53,16 +55,18 @@ def embed(
     embedder: Embedder = "dinov2",
     config: Config = None,
     checkpoint: Checkpoint = None,
-    model: Model = None,
+    model: Model = DINOV2,
     device: Device = "auto",
     ray_address: Annotated[str | None, Option(help="Embed on this Ray cluster.")] = None,
 ) -> None:
     """Embed a folder's images into a Parquet store."""
-    from talisman.detection.files import DetectorFiles
-    from talisman.embedding.spec import DINOV2, EmbedderSpec
     from talisman.mining.folder import embed_folder
 
-    spec = EmbedderSpec(
-        embedder, DetectorFiles.given(config, checkpoint), model=model or DINOV2, device=device
-    )
-    print(f"Vectors: {embed_folder(images, out, spec, ray_address).store.location}")
+    options: dict[str, Any] = {
+        "embedder": embedder,
+        "config": config,
+        "checkpoint": checkpoint,
+        "model": model,
+        "device": device,
+    }
+    print(f"Vectors: {embed_folder(images, out, ray_address=ray_address, **options)}")

@@ -12,24 +12,22 @@ _API_URL = "PREFECT_API_URL"
 def run() -> None:
     """Run a study's rounds, or one fleet round, through Prefect."""
     from talisman.flows.connection import connected
-    from talisman.reporting.report import write_report
+    from talisman.kinds import open_workspace
     from talisman.support.locks import locked
-    from talisman.workspace.layout import Workspace
 
-    workspace = Workspace.at()
-    is_fleet = workspace.is_fleet
+    workspace = open_workspace()
     with locked(workspace.root, "command"), connected(workspace):
-        from talisman.flows.rounds import round_flow, study_flow
+        from talisman.flows.rounds import run_flow
 
-        (round_flow if is_fleet else study_flow)(str(workspace.root))
-    print(f"Report: {write_report(workspace)}")
+        run_flow(str(workspace.root))
+    print(f"Report: {open_workspace().report()}")
 
 
 def nightly() -> None:
     """Select from the inbox now, as the schedule does each night."""
-    from talisman.workspace.layout import Workspace
+    from talisman.kinds import open_fleet
 
-    workspace = Workspace.fleet_at()
+    workspace = open_fleet()
     if os.environ.get(_API_URL):
         from talisman.flows.connection import connected
 
@@ -38,12 +36,10 @@ def nightly() -> None:
 
             nightly_flow(str(workspace.root))
     else:
-        from talisman.fleet.night import run_fleet
-        from talisman.workspace.runner import run_dvc
+        from talisman.fleet.night import run_night
+        from talisman.workspace.layout import Observer
 
-        run_fleet(
-            workspace, lambda stages: run_dvc(workspace, ["repro", "--single-item", *stages]), retrain=False
-        )
+        run_night(workspace, Observer())
 
 
 def serve(
@@ -51,10 +47,9 @@ def serve(
 ) -> None:
     """Serve `talisman/round`, and a fleet's nightly schedule."""
     from talisman.flows.connection import connected
-    from talisman.workspace.layout import Workspace
+    from talisman.kinds import open_workspace
 
-    workspace = Workspace.at()
-    _ = workspace.settings  # a mistake in them is reported before anything starts
+    workspace = open_workspace()
     with connected(workspace, port) as url:
         from talisman.flows.deployments import deploy, serve_deployments
         from talisman.workspace.guard import owned_by_this_process
@@ -73,9 +68,10 @@ def stage(
     round_number: Annotated[int, typer.Option("--round")] = 0,
 ) -> None:
     """Run one stage. This is what dvc.yaml calls."""
+    from talisman.kinds import open_workspace
     from talisman.workspace.guard import guarded
-    from talisman.workspace.layout import Step, Workspace
+    from talisman.workspace.layout import Step
 
-    workspace = Workspace.at()
+    workspace = open_workspace()
     with guarded(workspace, name):
         importlib.import_module(f"talisman.tasks.{name}").run(workspace, Step(seed, strategy, round_number))

@@ -33,6 +33,15 @@ BOXES = pa.schema(
     ]
 )
 
+DETECTIONS = pa.schema(
+    [
+        ("image_id", pa.string()),
+        ("label", pa.string()),
+        *[(corner, pa.float32()) for corner in XYXY],
+        ("score", pa.float32()),
+    ]
+)
+
 
 def among(column: pa.ChunkedArray, values: Iterable[str]) -> pa.ChunkedArray:
     is_column = isinstance(values, pa.ChunkedArray)

@@ -1,12 +1,22 @@
-"""Finding and identifying a detector's config and checkpoint, without loading MMDetection."""
+"""A detector's config and checkpoint. Finding and identifying them loads no framework."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
+from talisman.data.tables import DETECTIONS, XYXY
+from talisman.detection.protocols import DETECTORS, Detector
 from talisman.support.errors import TalismanError, unknown
 from talisman.support.files import digest_file, digest_values
+from talisman.support.progress import track
+
+if TYPE_CHECKING:
+    from talisman.accel.hardware import Hardware
 
 
 def find_config(name: str | Path, root: Path = Path()) -> Path:
@@ -33,8 +43,11 @@ def config_digest(path: Path) -> str:
 
 @dataclass(frozen=True)
 class DetectorFiles:
+    """A trained detector on disk. `backend` is a name in `DETECTORS`."""
+
     config: Path
     checkpoint: Path
+    backend: str = "mmdet"
 
     @classmethod
     def given(cls, config: str | Path | None, checkpoint: str | Path | None) -> "DetectorFiles | None":
@@ -53,13 +66,20 @@ class DetectorFiles:
             )
         return digest_values(config_digest(self.config), digest_file(self.checkpoint))
 
-    def save_config(self) -> None:
-        """Write beside the checkpoint, as `NAME.py`, a config with which stock MMDetection loads it."""
-        from talisman.detection.mmdet.stock_config import write_stock_config
-
-        write_stock_config(self.config, self.classes(), self.checkpoint.with_suffix(".py"))
-
     def classes(self) -> list[str]:
-        from talisman.detection.mmdet.config import detector_classes
+        return DETECTORS[self.backend].read_classes(self.config, self.checkpoint)
 
-        return detector_classes(self.config, self.checkpoint)
+    def load(self, hardware: "Hardware") -> Detector:
+        return DETECTORS[self.backend](self.config, self.checkpoint, hardware)
+
+    def detect(self, paths: Mapping[str, str], device: str, precision: str) -> pa.Table:
+        """Its DETECTIONS in the images, whose `paths` are by id."""
+        from talisman.accel.hardware import Hardware
+
+        detector = self.load(Hardware.choose(device, precision))
+        classes, batches = pa.array(detector.classes), []
+        detections = track(detector.detect(list(paths.values())), "Detecting", len(paths))
+        for image_id, (xyxy, scores, labels) in zip(paths, detections, strict=True):
+            columns = {"image_id": [image_id] * len(scores), "label": classes.take(labels), "score": scores}
+            batches.append(pa.record_batch({**columns, **dict(zip(XYXY, xyxy.T, strict=True))}, DETECTIONS))
+        return pa.Table.from_batches(batches, DETECTIONS).combine_chunks()

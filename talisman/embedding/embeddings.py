@@ -1,6 +1,6 @@
-"""An embedder's vectors for any images: read from the store, and computed where it lacks them."""
+"""An encoder's embeddings for any images: read from the store, and computed where it lacks them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -8,35 +8,27 @@ import numpy as np
 import pyarrow as pa
 
 from talisman.data.tables import Dataset, distinct, paths_of, rows_by_image, xyxy_of
-from talisman.embedding.spec import Embedder, EmbedderSpec
-from talisman.embedding.store import Arrays, DamagedShardError, Index, Reduce, Store
+from talisman.embedding.regions import Regions
+from talisman.embedding.shards import SHARD_IMAGES, write_shard, write_shards_on_ray
+from talisman.embedding.spec import EmbeddingSpec, Encoder
+from talisman.embedding.store import DamagedShardError, Index, Store
 from talisman.support.errors import TalismanError
 from talisman.support.files import digest_values
 from talisman.support.progress import say, track
 
-SHARD_IMAGES = 128
+Reduce = Callable[[Regions], Sequence[np.ndarray]]  # to arrays with a row per image
 
 
-def write_shard(embedder: Embedder, store: Store, paths: Mapping[str, str]) -> None:
-    rows = list(embedder.embed(list(paths.values())))
-    arrays = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
-    if not all(np.isfinite(array).all() for array in arrays.values()):
-        raise TalismanError(
-            "The model's output is not finite. Check its weights, or set `precision` to fp32."
-        )
-    store.write(list(paths), arrays)
-
-
-class Vectors:
+class Embeddings:
     """`images` are always rows of IMAGES. The model is loaded only if something is missing."""
 
-    def __init__(self, spec: EmbedderSpec, store_root: str | Path, ray_address: str | None = None) -> None:
+    def __init__(self, spec: EmbeddingSpec, store_root: str | Path, ray_address: str | None = None) -> None:
         self.spec, self._ray_address = spec, ray_address
         self.store = Store(f"{str(store_root).rstrip('/')}/{spec.fingerprint}")
         self._box_store = Store(f"{self.store.location}/boxes")
 
     @cached_property
-    def _embedder(self) -> Embedder:
+    def _encoder(self) -> Encoder:
         return self.spec.build()
 
     @cached_property
@@ -48,15 +40,13 @@ class Vectors:
         missing = distinct(images.filter(self.index.find(images["image_id"]) < 0))
         if not missing.num_rows:
             return 0
-        say(f"Embedding {missing.num_rows:,} of {images.num_rows:,} images with {self.spec.name}")
+        say(f"Embedding {missing.num_rows:,} of {images.num_rows:,} images with {self.spec.encoder}")
         starts = range(0, missing.num_rows, SHARD_IMAGES)
         shards = track(
             (paths_of(missing.slice(start, SHARD_IMAGES)) for start in starts), "Shards", len(starts)
         )
         del self.index
         if self._ray_address:
-            from talisman.embedding.cluster import write_shards_on_ray
-
             write_shards_on_ray(self.spec, self.store, shards, self._ray_address)
             if self.index.find(missing["image_id"]).min() < 0:
                 raise TalismanError(
@@ -65,32 +55,50 @@ class Vectors:
                 )
         else:
             for shard in shards:
-                write_shard(self._embedder, self.store, shard)
+                write_shard(self._encoder, self.store, shard)
         return missing.num_rows
 
+    def read(self, images: pa.Table, columns: Sequence[str]) -> Regions:
+        """Those fields of the images' regions, all in memory."""
+        arrays = self.gather(images, columns, lambda regions: [vars(regions)[name] for name in columns])
+        return Regions(**dict(zip(columns, arrays, strict=True)))
+
+    def score(self, images: pa.Table, columns: Sequence[str], reduce: Reduce) -> list[np.ndarray]:
+        """`gather`, with shards reduced side by side on every core."""
+        self.ensure(images)
+        with self.spec.hardware.one_thread_each() as threads:
+            return self.gather(images, columns, reduce, threads)
+
     def gather(
-        self, images: pa.Table, columns: Sequence[str], reduce: Reduce = dict, threads: int = 1
-    ) -> Arrays:
+        self, images: pa.Table, columns: Sequence[str], reduce: Reduce, threads: int = 1
+    ) -> list[np.ndarray]:
         """`reduce` of each shard, assembled in the order of `images`. Only the results are held in memory."""
-        gathered: Arrays = {}
+        gathered: list[np.ndarray] = []
         is_done = np.zeros(images.num_rows, bool)
-        for _attempt in range(images.num_rows + 1):
-            self.ensure(images)
+        for _attempt in range(images.num_rows + 2):
             waiting = np.flatnonzero(~is_done)
-            shards = self.store.scan(self.index, images["image_id"].take(waiting), columns, reduce, threads)
+            shards = self.store.scan(
+                self.index,
+                images["image_id"].take(waiting),
+                columns,
+                lambda arrays: reduce(Regions(**arrays)),
+                threads,
+            )
             try:
-                for places, arrays in track(
+                for places, results in track(
                     shards, "Scoring", len(waiting), size=lambda shard: len(shard[0])
                 ):
-                    for name, values in arrays.items():
-                        if name not in gathered:
-                            gathered[name] = np.empty((images.num_rows, *values.shape[1:]), values.dtype)
-                        gathered[name][waiting[places]] = values
+                    gathered = gathered or [
+                        np.empty((len(images), *each.shape[1:]), each.dtype) for each in results
+                    ]
+                    for whole, part in zip(gathered, results, strict=True):
+                        whole[waiting[places]] = part
                     is_done[waiting[places]] = True
             except DamagedShardError:
                 del self.index
             if is_done.all():
                 return gathered
+            self.ensure(images)
         raise TalismanError(f"{self.store.location} damages whatever is written to it. Check its disk.")
 
     def of_boxes(self, dataset: Dataset) -> np.ndarray:
@@ -105,7 +113,7 @@ class Vectors:
         }
         if missing:
             paths = dataset.paths
-            described = self._embedder.describe(
+            described = self._encoder.describe(
                 [paths[each] for each in missing], [xyxy[rows] for rows in missing.values()]
             )
             new = {

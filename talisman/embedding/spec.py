@@ -1,103 +1,126 @@
-"""What to embed with: a plain description, from which any process can build the embedder."""
+"""What to embed with: a plain description, from which any process can build the encoder."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from talisman.detection.files import DetectorFiles
+from talisman.embedding.regions import Regions
 from talisman.support.errors import TalismanError, unknown
-from talisman.support.files import digest_file, digest_values
-from talisman.support.hub import hub_file
+from talisman.support.files import digest_values
+from talisman.support.hub import DINOV2
+from talisman.support.registry import Registry
 
-EMBEDDERS = ("dinov2", "detector")
+if TYPE_CHECKING:
+    import torch
+
+    from talisman.accel.hardware import Hardware
+
 DEVICES = ("auto", "cpu", "cuda")
-DINOV2 = "vit_small_patch14_dinov2.lvd142m"
-# Raise this when a change to an embedder makes stored vectors incomparable with new ones.
+# Raise this when a change to an encoder makes stored vectors incomparable with new ones.
 _RECIPE = 1
 
 
-class Embedder(Protocol):
-    def embed(self, paths: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
-        """Each image's row of the store: `boxes` as fractions of the image, their `vectors`, and more."""
+class Encoder(Protocol):
+    """Gives regions their embeddings."""
+
+    def embed(self, paths: Sequence[str]) -> Iterator[Regions]:
+        """The images' rows of the store, in order, in batches of any size."""
 
     def describe(self, paths: Sequence[str], boxes: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-        """The vectors of given pixel boxes, one array per image."""
+        """For each image, the (n, d) embeddings of (n, 4) boxes in its pixels."""
+
+
+# From a batch's paths and (images, rows, columns, d) patch features to each image's regions: at most
+# `region_count` boxes (n, 4), as fractions of the image, and their embeddings (n, d).
+Proposer = Callable[[Sequence[str], "torch.Tensor"], Sequence[tuple[np.ndarray, np.ndarray]]]
 
 
 @dataclass(frozen=True)
-class EmbedderSpec:
-    name: str = "dinov2"
-    detector: DetectorFiles | None = None  # for dinov2 it supplies the regions; None means the grid
+class ProposerKind:
+    """A way to choose which regions of an image get an embedding."""
+
+    build: Callable[["EmbeddingSpec"], Proposer]
+    outlines_objects: bool = True  # otherwise a pick's box is pieced together from several regions
+    reads_detector: bool = False
+    version: int | None = 1  # with its name, it tells its stored regions apart; None for those of 0.1.0
+
+
+@dataclass(frozen=True)
+class EncoderKind:
+    """A kind of encoder, and what goes with it."""
+
+    build: Callable[["EmbeddingSpec"], Encoder]
+    matcher: str = "cosine"  # the one that suits its embeddings
+    regions_kept: int = 60
+    reads_detector: bool = False  # so its embeddings change whenever the detector is retrained
+    identity: Callable[["EmbeddingSpec"], Sequence[Any]] = lambda _: ()  # whatever else decides them
+
+
+PROPOSERS = Registry[ProposerKind](
+    "proposer", grid="talisman.embedding.proposers:GRID", detector="talisman.embedding.proposers:DETECTOR"
+)
+ENCODERS = Registry[EncoderKind](
+    "encoder", dinov2="talisman.embedding.frozen:FROZEN", detector="talisman.embedding.box_head:BOX_HEAD"
+)
+
+
+@dataclass(frozen=True)
+class EmbeddingSpec:
+    """`encoder` and `proposer` are names in the registries above."""
+
+    encoder: str = "dinov2"
+    detector: DetectorFiles | None = None
+    proposer: str = "grid"
     regions_kept: int | None = None
-    model: str = DINOV2
+    model: str = DINOV2  # a timm model's name, or a folder with one
     image_size: int = 560
     device: str = "auto"
     precision: str = "auto"
 
     def __post_init__(self) -> None:
-        if self.name not in EMBEDDERS:
-            raise unknown("embedder", self.name, EMBEDDERS)
         if self.device not in DEVICES:
             raise unknown("device", self.device, DEVICES)
-        if self.name == "detector" and self.detector is None:
+        if not self.detector and (self.kind.reads_detector or PROPOSERS[self.proposer].reads_detector):
             raise TalismanError(
-                "The detector embedder, and strategies that read a detector's output, need a trained "
-                "model. Give --config and --checkpoint, or use dinov2 with an SMI strategy."
+                "That embedder, those regions or that strategy need a trained detector. Give --config and "
+                "--checkpoint (in a workspace, `detector.checkpoint`), or use dinov2 with an SMI strategy."
             )
 
     @property
+    def kind(self) -> EncoderKind:
+        return ENCODERS[self.encoder]
+
+    @property
     def region_count(self) -> int:
-        return self.regions_kept or (100 if self.name == "detector" else 60)
+        return self.regions_kept or self.kind.regions_kept
+
+    @property
+    def outlines_objects(self) -> bool:
+        return self.kind.reads_detector or PROPOSERS[self.proposer].outlines_objects
+
+    @cached_property
+    def hardware(self) -> "Hardware":
+        from talisman.accel.hardware import Hardware
+
+        return Hardware.choose(self.device, self.precision)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for two specs whose vectors can be compared. The device is no part of it."""
+        """Equal for two specs whose embeddings can be compared. The device is no part of it."""
         recipe = [
             _RECIPE,
-            self.name,
+            self.encoder,
             self.detector and self.detector.digest(),
             self.region_count,
             self.precision,
         ]
-        if self.name == "dinov2":
-            recipe += [self.image_size, *(digest_file(file) for file in self.model_files())]
-        return f"{self.name}-{digest_values(*recipe)}"
+        if version := PROPOSERS[self.proposer].version:
+            recipe += [self.proposer, version]
+        return f"{self.encoder}-{digest_values(*recipe, *self.kind.identity(self))}"
 
-    def model_files(self) -> list[Path]:
-        """timm's `config.json` and `model.safetensors`, from a local folder or the hub."""
-        names = ["config.json", "model.safetensors"]
-        if not Path(self.model).is_dir():
-            return [
-                hub_file(self.model if "/" in self.model else f"timm/{self.model}", name) for name in names
-            ]
-        for name in names:
-            if not (Path(self.model) / name).is_file():
-                raise TalismanError(
-                    f"{self.model} has no {name}. `embed.model` must hold a timm model's files."
-                )
-        return [Path(self.model) / name for name in names]
-
-    def build(self) -> Embedder:
-        from talisman.accel.hardware import Hardware
-
-        hardware = Hardware.choose(self.device, self.precision)
-        detector = None
-        if self.detector:
-            from talisman.detection.mmdet.inference import Detector
-
-            detector = Detector(self.detector.config, self.detector.checkpoint, hardware)
-        if self.name == "detector" and detector:
-            from talisman.embedding.detector import DetectorEmbedder
-
-            return DetectorEmbedder(detector, self.region_count)
-        from talisman.accel.backbone import Backbone
-        from talisman.embedding.frozen import FrozenEmbedder
-
-        config_file, weights_file = self.model_files()
-        return FrozenEmbedder(
-            Backbone(config_file, weights_file, hardware), self.image_size, self.region_count, detector
-        )
+    def build(self) -> Encoder:
+        return self.kind.build(self)

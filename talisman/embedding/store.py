@@ -24,7 +24,6 @@ from talisman.support.parquet import check_version, versioned
 from talisman.support.progress import say
 
 Arrays = dict[str, np.ndarray]  # each with a row per image
-Reduce = Callable[[Arrays], Arrays]
 
 
 class DamagedShardError(Exception):
@@ -105,12 +104,12 @@ class Store:
         index: Index,
         image_ids: pa.ChunkedArray,
         columns: Sequence[str],
-        reduce: Reduce = dict,
+        reduce: Callable[[Arrays], Any] = dict,
         threads: int = 1,
-    ) -> Iterator[tuple[np.ndarray, Arrays]]:
+    ) -> Iterator[tuple[np.ndarray, Any]]:
         """A shard at a time: the places in `image_ids` of the images that it has, and `reduce` of their arrays."""
 
-        def load(located: tuple[str, np.ndarray, np.ndarray]) -> tuple[np.ndarray, Arrays]:
+        def load(located: tuple[str, np.ndarray, np.ndarray]) -> tuple[np.ndarray, Any]:
             name, places, rows = located
             table = self._read(name, list(columns))
             kept = slice(None) if np.array_equal(rows, np.arange(table.num_rows)) else rows

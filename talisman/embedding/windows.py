@@ -1,4 +1,4 @@
-"""Which regions of an image get a vector. Boxes here are xyxy fractions of the image."""
+"""The geometry of regions. Boxes here are xyxy fractions of the image."""
 
 import numpy as np
 
@@ -54,8 +54,3 @@ def share_among_classes(probabilities: np.ndarray, count: int) -> np.ndarray:
         is_background = label == probabilities.shape[1] - 1
         place_in_class[members] = np.inf if is_background else np.arange(len(members))
     return order[np.argsort(place_in_class[order], kind="stable")][:count]
-
-
-def padded(rows: np.ndarray, count: int) -> np.ndarray:
-    """Exactly `count` rows. Repeats change no maximum; where there is nothing to repeat, zeros."""
-    return np.resize(rows, (count, *rows.shape[1:]))

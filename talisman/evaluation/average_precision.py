@@ -11,18 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from hotcoco import COCO, COCOeval, metrics
 
-from talisman.data.tables import XYXY, Dataset, among, xyxy_of
+from talisman.data.tables import Dataset, among, xyxy_of
 from talisman.data.targets import Target
-
-DETECTIONS = pa.schema(
-    [
-        ("image_id", pa.string()),
-        ("label", pa.string()),
-        *[(corner, pa.float32()) for corner in XYXY],
-        ("score", pa.float32()),
-    ]
-)
-
 
 _IMAGES_AT_ONCE = 1000  # hotcoco takes some 50 KB an image
 

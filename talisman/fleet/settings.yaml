@@ -29,6 +29,7 @@ precision: auto             # auto: half precision where the hardware is fast at
 detector:
   config: faster_rcnn_r18_192   # one of Talisman's by name, or an MMDetection config file
   checkpoint:               # your trained weights; empty: there is no model yet
+  backend: mmdet            # or a detector and trainer that a plug-in adds
 
 train:                      # from scratch
   epochs: 10                # empty: the config's own schedule
@@ -58,6 +59,7 @@ select:
   duplicate_threshold: 0.8  # lower passes over more; empty: no duplicate control
   caps: {}                  # most picks a batch per video or attribute value, as in {video: 2}
   min_similarity:           # pick nothing that resembles the query less than this, such as 0.15
+  matcher:                  # whitened or cosine; empty: the one that suits the embedder
 
 evaluate:
   interpolation: area       # area, 11-point or 101-point

@@ -3,7 +3,6 @@
 import io
 import logging
 import math
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -54,8 +53,6 @@ _TO_UPRIGHT = {
 }
 SIDEWAYS = frozenset({5, 6, 7, 8})  # the EXIF orientations that swap width and height
 
-# MAX_PIXELS takes the place of Pillow's warning, which starts below the size of a phone's photo.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # a damaged file is reported once, by name
 
 

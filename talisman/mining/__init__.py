@@ -1,1 +1,1 @@
-"""From stored vectors and known labels to a table of picks."""
+"""`mine` and `embed`: a search whose results go into a folder, with no workspace."""

@@ -14,6 +14,7 @@ from talisman.data.tables import XYXY
 from talisman.media.images import UnreadableImageError, load_image
 from talisman.reporting.summaries import points
 from talisman.support.files import write_text
+from talisman.support.own_files import refuse_to_replace
 
 MATCH, MISS, FOUND = "#ffd21f", "#ff4d4d", "#2fe06c"
 Box = Sequence[float]
@@ -28,6 +29,7 @@ def _templates() -> Environment:
 
 
 def write_page(path: Path, template: str, **values: Any) -> Path:
+    refuse_to_replace(path)
     write_text(path, _templates().get_template(template).render(**values))
     return path
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from talisman.support.parquet import read_notes
+from talisman.support.progress import counted
 
 TOO_UNLIKE = "less like the query than `select.min_similarity`"
 _MOST_SKIPS_KEPT = 20_000
@@ -31,10 +32,12 @@ class Account:
         picked: int,
         skips: dict[str, Any],
         too_unlike: int,
-        unmatched: list[str],
+        examples: list[Any],
     ) -> "Account":
         counts = Counter(reason for reason, _ in skips.values()) + Counter({TOO_UNLIKE: too_unlike})
         kept = {image_id: list(skip) for image_id, skip in islice(skips.items(), _MOST_SKIPS_KEPT)}
+        matched = {example["target"] for example in examples if not example["matches_nothing"]}
+        unmatched = sorted({example["target"] for example in examples} - matched)
         return cls(candidates, budget, picked, dict(counts), kept, unmatched)
 
     @classmethod
@@ -68,8 +71,3 @@ class Account:
         if self.picked < self.budget and TOO_UNLIKE in self.passed_over:
             return f"passed over as {TOO_UNLIKE}"
         return "a candidate, but it ranked below the picks"
-
-
-def counted(counts: dict[str, int]) -> str:
-    """As in "3 duplicates, 1 unreadable"."""
-    return ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count)

@@ -1,7 +1,6 @@
 """What stands between a strategy and its picks: caps, repeats and unreadable files."""
 
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,12 +11,12 @@ import pyarrow as pa
 from talisman.data.tables import attribute_names, paths_of
 from talisman.embedding.store import Store
 from talisman.media.images import UnreadableImageError, load_image
-from talisman.search.query import Problem
+from talisman.search.config import DUPLICATE_THRESHOLD, SelectionConfig
+from talisman.search.query import Query
 from talisman.selection.duplicates import SKETCH_SIDE, Repeats, signature, sketch
 from talisman.support.errors import unknown
 from talisman.support.progress import track
 
-DUPLICATE_THRESHOLD = 0.8
 _DECODED_SIDE = 4 * SKETCH_SIDE
 
 
@@ -31,24 +30,21 @@ class Skip(NamedTuple):
 class Gate:
     """Admits the would-be picks of one selection, and remembers why it refused the others."""
 
-    def __init__(
-        self, problem: Problem, threshold: float | None, caps: Mapping[str, int], cache: Path
-    ) -> None:
+    def __init__(self, query: Query, pool: pa.Table, config: SelectionConfig, cache: Path) -> None:
         """`cache` is a folder for the signatures of images that are known already."""
-        can_cap = {"video", *attribute_names(problem.pool)}
-        for name in set(caps) - can_cap:
+        can_cap, threshold = {"video", *attribute_names(pool)}, config.duplicate_threshold
+        for name in set(config.caps) - can_cap:
             raise unknown("attribute in `select.caps`", name, can_cap)
-        self._caps, self._counts = caps, Counter[tuple[str, str]]()
+        self._pool, self._caps, self._counts = pool, config.caps, Counter[tuple[str, str]]()
         self.skips: dict[str, Skip] = {}
         # Turning duplicate control off must not let the holdout into training.
-        self._held_out = Repeats(_signatures(problem.held_out, cache), threshold or DUPLICATE_THRESHOLD)
-        known = [problem.labeled.images, problem.query.images, problem.pending, problem.rejected]
-        self._known = Repeats(_signatures(pa.concat_tables(known), cache), threshold) if threshold else None
+        self._held_out = Repeats(_signatures(query.held_out, cache), threshold or DUPLICATE_THRESHOLD)
+        self._known = Repeats(_signatures(query.known_images(), cache), threshold) if threshold else None
 
-    def admit(self, image: dict[str, Any]) -> bool:
-        """`image` is a row of IMAGES."""
-        skip = self._examine(image)
-        if skip:
+    def admit(self, row: int) -> bool:
+        """Whether that row of the pool may be picked. If so, it counts as picked."""
+        image = self._pool.slice(row, 1).to_pylist()[0]
+        if skip := self._examine(image):
             self.skips[image["image_id"]] = skip
         return not skip
 

@@ -1,8 +1,8 @@
 """Cosines between regions and examples, and the whitening and negatives that sharpen them."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,9 +14,6 @@ _OWN_WEIGHT = 0.25  # of an example itself, beside the mean of its target's exam
 _NEGATIVE_WEIGHT = 0.4
 _CHUNK_VALUES = 500_000  # a chunk of regions in fp32 stays in the CPU's cache
 
-# The store's buffers are read-only, and stay unwritten.
-warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=__name__)
-
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12)
@@ -26,8 +23,8 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 class Whitening:
     """Centres vectors and evens out their variance, so that what all regions share stops counting."""
 
-    mean: np.ndarray
-    matrix: np.ndarray
+    mean: np.ndarray  # (d,)
+    matrix: np.ndarray  # (d, d)
 
     @classmethod
     def fit(cls, background: np.ndarray, shrinkage: float) -> "Whitening":
@@ -43,14 +40,22 @@ class Whitening:
 
 
 def prototype(query: np.ndarray, labeled: np.ndarray) -> np.ndarray:
-    """The direction of a target. However many its labelled examples, they never outweigh the query."""
+    """The (d,) direction of a target. However many the (m, d) labelled examples, they never outweigh the query.
+
+    >>> prototype(np.array([[1.0, 0.0]]), np.tile([0.0, 1.0], (30, 1)))
+    array([0.8, 0.6])
+    """
     return unit(query.mean(axis=0) + labeled.sum(axis=0) / (len(labeled) + 10))
 
 
-def probes(query: np.ndarray, centre: np.ndarray, negatives: list[np.ndarray]) -> np.ndarray:
-    """Each example, drawn towards its target's prototype and away from each group of look-alikes."""
+def steer(examples: np.ndarray, centre: np.ndarray, negatives: list[np.ndarray]) -> np.ndarray:
+    """The (n, d) examples, drawn towards their prototype and away from each (m, d) group of hard negatives.
+
+    >>> steer(np.array([[1.0, 0.0]]), np.array([1.0, 0.0]), [np.tile([0.0, 1.0], (3, 1))]).round(2)
+    array([[ 0.98, -0.2 ]])
+    """
     away = sum(len(group) / (len(group) + 3) * unit(group.mean(axis=0)) for group in negatives if len(group))
-    return unit(unit(centre + _OWN_WEIGHT * query) - _NEGATIVE_WEIGHT * away)
+    return unit(unit(centre + _OWN_WEIGHT * examples) - _NEGATIVE_WEIGHT * away)
 
 
 class RegionScorer:
@@ -67,34 +72,31 @@ class RegionScorer:
                 torch.tensor(whitening.mean @ whitening.matrix, device=hardware.device),
             )
 
-    def best_cosines(self, arrays: dict[str, np.ndarray]) -> np.ndarray:
-        """(images, directions): the largest cosine over each image's regions."""
-        return torch.cat([cosines.amax(1) for _, cosines in self._chunks(arrays)]).cpu().numpy()
+    def best_cosines(self, vectors: np.ndarray, scales: np.ndarray | None = None) -> np.ndarray:
+        """(images, regions, d) stored vectors to (images, directions): the largest cosine over the regions."""
+        return torch.cat([cosines.amax(1) for _, cosines in self._chunks(vectors, scales)]).cpu().numpy()
 
-    def best_regions(self, arrays: dict[str, np.ndarray], columns: slice) -> dict[str, np.ndarray]:
-        """Per image: each region's best `cosines`, and the best region's `column` and unit `vector`."""
-        scores, winners, vectors = [], [], []
-        for chunk, cosines in self._chunks(arrays):
-            best, column = cosines[:, :, columns].max(2)
+    def best_regions(self, vectors: np.ndarray, scales: np.ndarray | None = None) -> list[np.ndarray]:
+        """Each region's best cosine (images, regions); the best region's unit vector, and its direction's index."""
+        parts = []
+        for chunk, cosines in self._chunks(vectors, scales):
+            best, column = cosines.max(2)
             rows, region = torch.arange(len(chunk)), best.argmax(1)
-            scores.append(best)
-            winners.append(column[rows, region] + (columns.start or 0))
-            vectors.append(F.normalize(chunk[rows, region], dim=1))
-        found = {"cosines": scores, "column": winners, "vector": vectors}
-        return {name: torch.cat(parts).cpu().numpy() for name, parts in found.items()}
+            parts.append((best, F.normalize(chunk[rows, region], dim=1), column[rows, region]))
+        return [torch.cat(each).cpu().numpy() for each in zip(*parts, strict=True)]
 
-    def _chunks(self, arrays: dict[str, np.ndarray]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    def _chunks(self, vectors: np.ndarray, scales: Any) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         device = self._hardware.device
-        stored = torch.from_numpy(arrays["vectors"]).to(device)
+        stored = torch.from_dlpack(vectors).to(
+            device
+        )  # unlike `from_numpy`, it takes the store's read-only buffers
         step = len(stored) if device == "cuda" else max(1, _CHUNK_VALUES // stored[0].numel())
         for start in range(0, len(stored), step):
             chunk = stored[start : start + step]
             if self._whitening:
                 matrix, offset = self._whitening
-                scales = torch.tensor(
-                    arrays["scales"][start : start + step], dtype=torch.float32, device=device
-                )
-                chunk = (chunk.to(matrix.dtype) @ matrix).float().mul_(scales).sub_(offset)
+                factors = torch.tensor(scales[start : start + step], dtype=torch.float32, device=device)
+                chunk = (chunk.to(matrix.dtype) @ matrix).float().mul_(factors).sub_(offset)
             else:
                 chunk = chunk.float()
             lengths = torch.linalg.vector_norm(chunk, dim=2, keepdim=True).clamp_(min=1e-12)

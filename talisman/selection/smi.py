@@ -14,7 +14,11 @@ from talisman.selection.greedy import Objective, Selection, greedy
 
 
 class GCMI(Objective):
-    """2 x the sum of S[a, q] over picks a and queries q."""
+    """2 x the sum of S[a, q] over picks a and queries q.
+
+    >>> GCMI(np.array([[0.5, 0.25], [0.0, 0.5]])).gains
+    array([1.5, 1. ])
+    """
 
     def __init__(self, similarity: np.ndarray) -> None:
         super().__init__(2 * similarity.sum(axis=1, dtype=np.float64))

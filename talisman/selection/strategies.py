@@ -11,7 +11,7 @@ import numpy as np
 
 from talisman.selection import baselines, smi
 from talisman.selection.greedy import Objective, Shortlisted
-from talisman.support.errors import unknown
+from talisman.support.registry import Registry
 
 # What compares pool images with each other works on at most this many, or on twice the budget.
 SHORTLIST = 4000
@@ -49,17 +49,12 @@ class Strategy:
     reads: Literal["nothing", "similarity", "detector"]
 
 
-STRATEGIES: dict[str, Strategy] = {}
+STRATEGIES = Registry[Strategy]("strategy")
 
 
-def strategy_named(name: str) -> Strategy:
-    if name not in STRATEGIES:
-        raise unknown("strategy", name, STRATEGIES)
-    return STRATEGIES[name]
-
-
-def strategy(name: str, reads: Literal["nothing", "similarity", "detector"]) -> Callable[..., Strategy]:
-    return lambda function: STRATEGIES.setdefault(name, Strategy(function, reads))
+def strategy(name: str, reads: Literal["nothing", "similarity", "detector"]) -> Callable[..., None]:
+    """Registers the function that it decorates."""
+    return lambda function: STRATEGIES.register(name, Strategy(function, reads))
 
 
 @strategy("flmi", reads="similarity")

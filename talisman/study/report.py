@@ -10,22 +10,23 @@ from talisman.data.targets import Target
 from talisman.evaluation.comparison import FOUND_SCORE, found_scores
 from talisman.reporting.pages import FOUND, MISS, box_of, picture
 from talisman.reporting.plots import Metrics, Runs, Series, curves
+from talisman.study.layout import StudyLayout
 from talisman.support.errors import TalismanError
 from talisman.support.files import read_json
 from talisman.support.parquet import read_table
 from talisman.workspace.catalog import Catalog
-from talisman.workspace.layout import Step, Workspace
+from talisman.workspace.layout import Step
 
 _GALLERY = 12
 
 
-def _finished(workspace: Workspace, seed: int, strategy: str) -> list[Step]:
-    steps = [Step(seed), *(Step(seed, strategy, listed.n) for listed in workspace.study.rounds)]
+def _finished(workspace: StudyLayout, seed: int, strategy: str) -> list[Step]:
+    steps = [Step(seed), *(Step(seed, strategy, listed.n) for listed in workspace.settings.rounds)]
     return list(takewhile(lambda step: (workspace.run(step) / "metrics.json").exists(), steps))
 
 
-def study_page(workspace: Workspace) -> dict[str, Any]:
-    settings = workspace.study
+def study_page(workspace: StudyLayout) -> dict[str, Any]:
+    settings = workspace.settings
     steps = {
         name: [done for seed in settings.seeds if (done := _finished(workspace, seed, name))]
         for name in settings.strategies
@@ -126,7 +127,7 @@ def _rows(runs: Runs) -> list[dict[str, Any]]:
     return rows
 
 
-def _gallery(workspace: Workspace, steps: Sequence[Step]) -> dict[str, Any]:
+def _gallery(workspace: StudyLayout, steps: Sequence[Step]) -> dict[str, Any]:
     catalog, first, last = Catalog(workspace), workspace.run(steps[1]), workspace.run(steps[-1])
     targets = [Target.parse(target) for target in workspace.settings.targets]
     labeled, test = catalog.read(last / "labeled"), catalog.read(workspace.seed_data(steps[0].seed) / "test")

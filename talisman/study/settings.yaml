@@ -15,6 +15,7 @@ precision: auto             # auto: half precision where the hardware is fast at
 detector:
   config: faster_rcnn_r18_192   # one of Talisman's by name, or an MMDetection config file
   checkpoint:               # weights for round 0 to start from; empty: the config's backbone
+  backend: mmdet            # or a detector and trainer that a plug-in adds
 
 split:
   common_objects: 100       # in the seed set, per common class
@@ -51,6 +52,7 @@ select:
   duplicate_threshold: 0.8  # lower passes over more; empty: no duplicate control
   caps: {}                  # most picks a round per video or attribute value, as in {video: 2}
   min_similarity:           # pick nothing that resembles the query less than this, such as 0.15
+  matcher:                  # whitened or cosine; empty: the one that suits the embedder
 
 evaluate:
   interpolation: area       # area, 11-point or 101-point

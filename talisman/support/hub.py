@@ -5,6 +5,8 @@ from pathlib import Path
 
 from talisman.support.errors import TalismanError
 
+DINOV2 = "vit_small_patch14_dinov2.lvd142m"
+
 
 def hub_file(repository: str, name: str) -> Path:
     """A model's file. Once it is in the local cache, the hub is not asked again."""
@@ -20,3 +22,16 @@ def hub_file(repository: str, name: str) -> Path:
             f"({type(error).__name__}). Check the name and the connection, or copy the hub's cache "
             "(HF_HOME) from a machine that has the model."
         ) from error
+
+
+def timm_files(model: str) -> tuple[Path, Path]:
+    """A timm model's `config.json` and `model.safetensors`, from a local folder or the hub."""
+
+    def find(name: str) -> Path:
+        if not Path(model).is_dir():
+            return hub_file(model if "/" in model else f"timm/{model}", name)
+        if not (Path(model) / name).is_file():
+            raise TalismanError(f"{model} has no {name}. `embed.model` must hold a timm model's files.")
+        return Path(model) / name
+
+    return find("config.json"), find("model.safetensors")

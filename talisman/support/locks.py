@@ -12,7 +12,7 @@ from talisman.support.progress import say
 @contextmanager
 def locked(folder: Path, name: str) -> Iterator[None]:
     """Hold the lock of that name in a workspace or output folder, waiting for it if need be."""
-    lock = FileLock(folder / ".talisman" / "locks" / name)
+    lock = FileLock(folder / ".talisman" / "locks" / name, is_singleton=True)  # so a holder can take it again
     try:
         lock.acquire(blocking=False)
     except Timeout:

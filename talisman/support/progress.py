@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -30,3 +30,8 @@ def track(
             line = f"{description}: {done:,} of {total:,}, {left:.0f} s left"
             print(line.ljust(60) if ending == "\r" else line, end=ending, file=sys.stderr, flush=True)
             last_line = now
+
+
+def counted(counts: Mapping[str, int]) -> str:
+    """As in "3 duplicates, 1 unreadable"."""
+    return ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count)

@@ -73,3 +73,10 @@ def write_images(path: Path, images: pa.Table) -> None:
 def write_dataset(folder: Path, dataset: Dataset) -> None:
     write_images(folder / "images.parquet", dataset.images)
     write_table(folder / "boxes.parquet", dataset.boxes.sort_by("image_id"))
+
+
+def is_stored_as(folder: Path, dataset: Dataset) -> bool:
+    """Whether `write_dataset` left just these boxes there. True too if it is yet to be pulled or run."""
+    return not (file := folder / "boxes.parquet").exists() or read_table(file) == dataset.boxes.sort_by(
+        "image_id"
+    )

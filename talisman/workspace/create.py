@@ -19,7 +19,6 @@ from talisman.support.own_files import refuse_to_replace
 from talisman.support.progress import say
 from talisman.workspace.layout import Workspace
 from talisman.workspace.ownership import note_started, refuse_foreign_files, stage_names
-from talisman.workspace.settings import FleetSettings, Round, StudySettings
 
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
 _PREFECT_CONFIG = "[server]\nanalytics_enabled = false\n"
@@ -34,36 +33,33 @@ def refuse_existing(root: Path) -> None:
             )
 
 
-def create_workspace(folder: Path, settings: StudySettings | FleetSettings) -> Workspace:
-    workspace = Workspace.planned(folder, settings)
+def create_workspace(workspace: Workspace) -> None:
+    """Write its settings and its pipeline."""
     root = workspace.root
     if not shutil.which("git"):
         raise TalismanError("A workspace is a git repository, and git is not installed. Install it.")
-    refuse_foreign_files(workspace, _template(workspace, "pipeline.yaml"))
+    refuse_foreign_files(workspace, template_of(workspace, "pipeline.yaml"))
     refuse_to_replace(root / "report.html")
     root.mkdir(parents=True, exist_ok=True)
     _ignore_own_files(root)
     _write_pipeline(workspace)
     write_text(root / "prefect.toml", _PREFECT_CONFIG)
-    _write_settings(root, _template(workspace, "settings.yaml"), settings.model_dump())
-    if isinstance(settings, FleetSettings):
-        _write_work_pool_file(root, _template(workspace, "work_pool.yaml"))
+    with editing(root / "params.yaml", template_of(workspace, "settings.yaml")) as document:
+        _fill(document, workspace.settings.model_dump())
     link_command(root)
-    return Workspace(root)
 
 
 def restore_pipeline(workspace: Workspace) -> None:
     """Put back what `dvc destroy` removes. Results that DVC has forgotten are computed again."""
     if not (workspace.root / "dvc.yaml").exists():
         say(f"{workspace.root} has lost its dvc.yaml, so it gets a new one")
-        for stage in stage_names(_template(workspace, "pipeline.yaml")):
+        for stage in stage_names(template_of(workspace, "pipeline.yaml")):
             note_started(workspace, stage)
     _write_pipeline(workspace)
 
 
-def _template(workspace: Workspace, name: str) -> str:
-    kind = "fleet" if workspace.is_fleet else "study"
-    return (resources.files("talisman.workspace") / kind / name).read_text("utf-8")
+def template_of(workspace: Workspace, name: str) -> str:
+    return (resources.files(workspace.templates) / name).read_text("utf-8")
 
 
 def _write_pipeline(workspace: Workspace) -> None:
@@ -75,7 +71,7 @@ def _write_pipeline(workspace: Workspace) -> None:
     for name, text in {
         ".dvc/config": _DVC_CONFIG,
         ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
-        "dvc.yaml": _template(workspace, "pipeline.yaml"),
+        "dvc.yaml": template_of(workspace, "pipeline.yaml"),
     }.items():
         if not (root / name).exists():
             write_text(root / name, text)
@@ -100,28 +96,13 @@ def link_command(root: Path) -> None:
 
 
 def update_settings(root: Path, changes: dict[str, Any]) -> None:
-    _write_settings(root, (root / "params.yaml").read_text("utf-8-sig"), changes)
-
-
-def extend_rounds(workspace: Workspace, count: int) -> None:
-    if count > len(workspace.study.rounds):
-        update_settings(
-            workspace.root, {"rounds": [Round.number(n).model_dump() for n in range(1, count + 1)]}
-        )
-
-
-def _write_settings(root: Path, template: str, values: dict[str, Any]) -> None:
-    with _editing(root / "params.yaml", template) as document:
-        _fill(document, values)
-
-
-def _write_work_pool_file(root: Path, template: str) -> None:
-    with _editing(root / "prefect.yaml", template) as document:
-        document["pull"][0]["prefect.deployments.steps.set_working_directory"]["directory"] = str(root)
+    with editing(root / "params.yaml", (root / "params.yaml").read_text("utf-8-sig")) as document:
+        _fill(document, changes)
 
 
 @contextmanager
-def _editing(path: Path, template: str) -> Iterator[CommentedMap]:
+def editing(path: Path, template: str) -> Iterator[CommentedMap]:
+    """Yields the YAML text `template` as a document, and writes what becomes of it to `path`."""
     yaml = YAML()
     yaml.width = 4096
     yaml.indent(sequence=4, offset=2)

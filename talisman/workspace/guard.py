@@ -8,13 +8,15 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from talisman.support.errors import TalismanError
+from talisman.support.errors import ERROR_FILE_VARIABLE, TalismanError
 from talisman.support.files import PARTIAL_SUFFIX
 from talisman.support.locks import locked
+from talisman.support.progress import say
 from talisman.workspace.layout import Workspace
 from talisman.workspace.ownership import note_started
 
 _OWNERS_VARIABLE = "TALISMAN_OWNERS"
+STAGE_LINE = "Running stage "  # as plain DVC says it
 
 
 def owned_by_this_process() -> dict[str, str]:
@@ -56,6 +58,8 @@ def _owners() -> list[psutil.Process]:
 @contextmanager
 def guarded(workspace: Workspace, stage: str) -> Iterator[None]:
     exit_with(_owners())
+    if ERROR_FILE_VARIABLE in os.environ:  # the runner has silenced DVC, and parts the output by this line
+        say(f"{STAGE_LINE}'{os.environ.get('DVC_STAGE', stage)}':")
     with locked(workspace.root, "stage"):
         note_started(workspace, stage)
         for leftover in workspace.cache.rglob(f".*{PARTIAL_SUFFIX}"):

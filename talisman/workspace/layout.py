@@ -1,12 +1,24 @@
-"""Where things are in a workspace."""
+"""What a workspace is: where things are in it, and what each kind has to say about its steps."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from talisman.support.errors import TalismanError
+import pyarrow as pa
+
+from talisman.data.tables import Dataset
+from talisman.detection.files import DetectorFiles, find_config
 from talisman.support.files import is_url
-from talisman.workspace.settings import FleetSettings, StudySettings, read_settings
+from talisman.support.progress import say
+from talisman.workspace.settings import Settings
+
+if TYPE_CHECKING:
+    from talisman.embedding.embeddings import Embeddings
+    from talisman.search.query import Query
+
+OwnSettings = TypeVar("OwnSettings", bound=Settings, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -28,78 +40,110 @@ class Step:
         return f"{name}@{self.seed}" if name == "split" else f"{name}-seed@{self.seed}"
 
 
+class Problem(NamedTuple):
+    """What one selection is asked. There is no place in it for the pool's labels."""
+
+    pool: pa.Table
+    query: "Query"
+    strategy: str
+    first_model: Path | None
+    latest_model: Path | None
+
+
+class TrainingSet(NamedTuple):
+    """What one step trains on, from which weights, and into which file."""
+
+    dataset: Dataset
+    classes: list[str]
+    start_from: Path | None
+    is_retraining: bool  # which schedule applies: `retrain`, or else `train`
+    output: Path
+
+
+class Observer:
+    """Shows a run in the terminal. A flow's observer shows it in Prefect too."""
+
+    def stage(self, name: str, lines: Iterable[str]) -> None:
+        """`lines` come as the stage prints them, and end in its error if it fails."""
+        for line in lines:
+            say(line)
+
+    def summary(self, key: str, markdown: str) -> None:
+        """Of a round, a batch or a model."""
+
+
 @dataclass(frozen=True)
-class Workspace:
+class Workspace(ABC, Generic[OwnSettings]):
+    """A folder with a `params.yaml` and a `dvc.yaml`. `talisman.kinds` opens one."""
+
     root: Path
+    settings: OwnSettings
 
-    @classmethod
-    def at(cls, folder: str | Path = ".") -> "Workspace":
-        root = Path(folder).absolute()
-        # `dvc destroy` takes dvc.yaml away, and the next run puts it back.
-        marks = ("dvc.yaml", ".talisman", "ledger")
-        if not ((root / "params.yaml").is_file() and any((root / mark).exists() for mark in marks)):
-            raise TalismanError(f"{root} is not a workspace. Go to one, or make one with `talisman init`.")
-        return cls(root)
+    templates: ClassVar[str]  # the package that holds them
+    dataset_settings: ClassVar[tuple[str, ...]]  # those that name label files
 
-    @classmethod
-    def planned(cls, folder: Path, settings: StudySettings | FleetSettings) -> "Workspace":
-        """One whose settings are not written yet."""
-        workspace = cls(folder.absolute())
-        vars(workspace)["settings"] = settings
-        return workspace
+    @abstractmethod
+    def run(self, step: Step) -> Path:
+        """The folder that the step's stages write to."""
 
-    @classmethod
-    def fleet_at(cls, folder: str | Path = ".") -> "Workspace":
-        workspace = cls.at(folder)
-        _ = workspace.fleet  # refuses a study
-        return workspace
+    @abstractmethod
+    def problem(self, step: Step) -> Problem: ...
 
-    @cached_property
-    def settings(self) -> StudySettings | FleetSettings:
-        return read_settings(self.root / "params.yaml")
+    @abstractmethod
+    def training_set(self, step: Step) -> TrainingSet | None:
+        """None if there is nothing to train on."""
 
-    @property
-    def is_fleet(self) -> bool:
-        return isinstance(self.settings, FleetSettings)
+    @abstractmethod
+    def evaluate(self, step: Step) -> None:
+        """Score the step's model on its test set, and write `metrics.json`."""
 
-    @property
-    def study(self) -> StudySettings:
-        if not isinstance(self.settings, StudySettings):
-            raise TalismanError(
-                f"{self.root} is a fleet workspace, and this needs a study (`init --dataset`)."
-            )
-        return self.settings
+    @abstractmethod
+    def evict(self, embeddings: "Embeddings", problem: Problem, new_shards: set[str]) -> None:
+        """Drop from the workspace's own store what is of no more use."""
 
-    @property
-    def fleet(self) -> FleetSettings:
-        if not isinstance(self.settings, FleetSettings):
-            raise TalismanError(f"{self.root} is a study, and this needs a fleet workspace (`init --inbox`).")
-        return self.settings
+    @abstractmethod
+    def run_rounds(self, observer: Observer, last: int | None = None) -> None:
+        """A study's rounds up to `last`, by default all that it lists; or one round of a fleet."""
+
+    @abstractmethod
+    def status(self) -> dict[str, Any]:
+        """Images by state, and each batch's hit rate."""
+
+    @abstractmethod
+    def why(self, image: str) -> list[str]:
+        """When and why the image was picked, and what became of it; or why it was not."""
+
+    @abstractmethod
+    def report(self) -> Path:
+        """Write `report.html`, one offline page."""
+
+    def next_round(self, observer: Observer) -> int | None:
+        """The `last` with which `run_rounds` does one more."""
+        return None
+
+    def all_steps(self) -> list[Step]:
+        """Each selection that the settings call for."""
+        return [Step()]
+
+    def checks(self) -> dict[str, Callable[[], str]]:
+        """What `talisman doctor` checks in this kind alone."""
+        return {}
+
+    def pool_files(self, labels: Dataset) -> tuple[int, str]:
+        """How many files there are to pick from, and what more there is to say of them."""
+        return len(labels), ""
 
     def resolve(self, location: str) -> str:
         """A setting's path, which is relative to the workspace, or its URL."""
         return location if is_url(location) else str(self.root / Path(location).expanduser())
 
+    def path(self, location: str | None) -> Path | None:
+        return Path(self.resolve(location)) if location else None
+
     @property
     def datasets(self) -> dict[str, Path | None]:
         """The label files or folders that the settings name."""
-        names = ("query", "labeled", "holdout", "misses") if self.is_fleet else ("dataset",)
-        given = {name: getattr(self.settings, name) for name in names}
-        return {name: Path(self.resolve(path)) if path else None for name, path in given.items()}
-
-    def given_paths(self) -> dict[str, str]:
-        """Every setting that names a file or folder, with its path or URL."""
-        settings = self.settings
-        given = {
-            **self.datasets,
-            "detector.config": settings.detector.config,
-            "detector.checkpoint": settings.detector.checkpoint,
-            "embed.model": settings.embed.model,
-            "store.location": settings.store.location,
-        }
-        if isinstance(settings, FleetSettings):
-            given |= {"inbox.location": settings.inbox.location, "inbox.sidecar": settings.inbox.sidecar}
-        return {name: self.resolve(str(path)) for name, path in given.items() if path}
+        return {name: self.path(getattr(self.settings, name)) for name in self.dataset_settings}
 
     @property
     def data(self) -> Path:
@@ -110,16 +154,6 @@ class Workspace:
         return self.data / "fingerprints"
 
     @property
-    def snapshot(self) -> Path:
-        """A fleet's inbox and ledger as the stages see them."""
-        return self.data / "snapshot"
-
-    @property
-    def ledger(self) -> Path:
-        """A fleet's record of picks, labels and models: the one thing that cannot be made again."""
-        return self.root / "ledger"
-
-    @property
     def cache(self) -> Path:
         """Everything in here can be computed again."""
         return self.root / ".talisman"
@@ -128,15 +162,24 @@ class Workspace:
     def store_root(self) -> str:
         return self.resolve(self.settings.store.location or ".talisman/store")
 
-    def seed_data(self, seed: int) -> Path:
-        return self.data / f"s{seed}"
+    @property
+    def backbone(self) -> str:
+        """`embed.model`, as a name on the hub or an absolute folder."""
+        model = self.settings.embed.model
+        return self.resolve(model) if Path(self.resolve(model)).is_dir() else model
 
-    def run(self, step: Step) -> Path:
-        """Where a step's stages write. A fleet has no history here: that is in its ledger."""
-        if self.is_fleet:
-            return self.root / "runs"
-        return self.root / "runs" / f"s{step.seed}" / (step.strategy or "") / f"r{step.round}"
+    @property
+    def detector_config(self) -> Path:
+        name = self.settings.detector.config
+        return find_config(self.resolve(name) if Path(name).suffix else name)
 
-    def steps(self, round_number: int) -> list[Step]:
-        strategies = self.study.strategies if round_number else [None]
-        return [Step(seed, strategy, round_number) for seed in self.study.seeds for strategy in strategies]
+    @property
+    def given_checkpoint(self) -> Path | None:
+        return self.path(self.settings.detector.checkpoint)
+
+    def detector(self, checkpoint: Path) -> DetectorFiles:
+        return DetectorFiles(self.detector_config, checkpoint, self.settings.detector.backend)
+
+    def detect(self, checkpoint: Path, paths: Mapping[str, str]) -> pa.Table:
+        """That model's DETECTIONS in the images, whose `paths` are by id."""
+        return self.detector(checkpoint).detect(paths, self.settings.device, self.settings.precision)

@@ -1,6 +1,5 @@
 """DVC deletes a stage's outs before it runs. This makes sure that nothing of a user's is among them."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,7 +10,6 @@ from talisman.support.errors import TalismanError
 from talisman.support.own_files import is_own
 from talisman.support.yaml_text import parse_yaml
 from talisman.workspace.layout import Workspace
-from talisman.workspace.settings import StudySettings
 
 _COMMAND = re.compile(r"\$\{stage\} (\w+)")
 # What stages write into the folders that are outs, and what file managers leave there.
@@ -30,7 +28,11 @@ def refuse_foreign_files(workspace: Workspace, pipeline: str | None = None) -> N
     root, recorded = workspace.root, set()
     with suppress(FileNotFoundError):
         recorded = set(re.findall(r"- path: (\S+)", (root / "dvc.lock").read_text("utf-8")))
-    given = {name: Path(os.path.realpath(path)) for name, path in workspace.given_paths().items()}
+    given = {
+        name: Path(workspace.resolve(path)).resolve()
+        for name, path in _given_paths(workspace).items()
+        if path
+    }
     for stage, out in _outs(workspace, pipeline or (root / "dvc.yaml").read_text("utf-8-sig")):
         place = root / out
         for name, path in given.items():
@@ -60,21 +62,24 @@ def stage_names(pipeline: str) -> set[str]:
     return set(_COMMAND.findall(pipeline))
 
 
+def _given_paths(workspace: Workspace) -> dict[str, str | None]:
+    """Every setting that may name a file or folder."""
+    values = workspace.settings.model_dump()
+    names = "detector.config detector.checkpoint embed.model store.location inbox.location inbox.sidecar"
+    nested = {name: values.get(name.split(".")[0], {}).get(name.split(".")[1]) for name in names.split()}
+    return nested | {name: values[name] for name in workspace.dataset_settings}
+
+
 def _mark_of(workspace: Workspace, stage: str) -> Path:
     return workspace.cache / "started" / stage
 
 
 def _outs(workspace: Workspace, pipeline: str) -> Iterator[tuple[str, str]]:
     """Each of Talisman's stages with each of its outs. Stages that a user added are the user's affair."""
-    settings = workspace.settings
-    items: list[dict[str, Any]] = [{}]
-    if isinstance(settings, StudySettings):
-        items = [
-            {"seed": seed, "strategy": strategy, "after.n": listed.n}
-            for seed in settings.seeds
-            for strategy in settings.strategies
-            for listed in settings.rounds
-        ]
+    items = [
+        {"seed": step.seed, "strategy": step.strategy, "after.n": step.round}
+        for step in workspace.all_steps()
+    ]
     for stage in parse_yaml(pipeline, "safe")["stages"].values():
         if command := _COMMAND.match(str(stage.get("cmd"))):
             for entry in (each for kind in ("outs", "metrics", "plots") for each in stage.get(kind, [])):

@@ -1,4 +1,4 @@
-"""Running DVC as a subprocess that never outlives its caller."""
+"""All dealings with DVC. It runs in a process of its own, which never outlives its caller."""
 
 import json
 import os
@@ -7,87 +7,75 @@ import signal
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import tempfile
+from collections.abc import Generator, Sequence
+from contextlib import closing, suppress
+from itertools import groupby
 
 import psutil
 
-from talisman.support.errors import TalismanError
-from talisman.support.progress import say
-from talisman.workspace.create import restore_pipeline
-from talisman.workspace.guard import owned_by_this_process
-from talisman.workspace.layout import Workspace
+from talisman.support.errors import ERROR_FILE_VARIABLE, TalismanError
+from talisman.workspace.create import link_command, restore_pipeline
+from talisman.workspace.guard import STAGE_LINE, owned_by_this_process
+from talisman.workspace.layout import Observer, Workspace
 from talisman.workspace.ownership import refuse_foreign_files
 
-_CHATTER = (
-    "> env PATH",
-    "Updating lock",
-    "Generating lock",
-    "To track",
-    "To enable",
-    "\tgit add",
-    "\tdvc config",
-    "Use `dvc push`",
-    "Data and pipelines are up to date",
-)
 
+def reproduce(workspace: Workspace, stages: Sequence[str], observer: Observer) -> None:
+    """Run those of the stages that are out of date, in that order."""
+    running = ""
 
-class StageDiedError(TalismanError):
-    """A stage ended without saying why, as when it is killed. Running it again may well work."""
+    def stage_of(line: str) -> str:
+        nonlocal running
+        running = line.removeprefix(STAGE_LINE)[1:-2] if line.startswith(STAGE_LINE) else running
+        return running
 
-
-def run_dvc(workspace: Workspace, arguments: Sequence[str], log: Callable[[str], None] = say) -> None:
-    restore_pipeline(workspace)
-    refuse_foreign_files(workspace)
-    _mend_after_kill(workspace)
-    environment = {
-        **os.environ,
-        "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
-        "DVC_NO_ANALYTICS": "1",
-        **owned_by_this_process(),
-    }
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "dvc", "--wait-for-lock", *arguments],
-        cwd=workspace.root,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        errors="replace",
-        start_new_session=True,
-    )
-    ours, theirs = [], []
-    try:
-        assert process.stdout
-        for line in map(str.rstrip, process.stdout):
-            if line.startswith("Error: "):
-                ours.append(line.removeprefix("Error: "))
-            elif line.startswith("ERROR: "):
-                theirs.append(line.removeprefix("ERROR: "))
-            elif line and not line.startswith(_CHATTER):
-                log(line)
-        process.wait()
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-    if process.returncode and ours:
-        raise TalismanError(ours[0])
-    if process.returncode:
-        cause = theirs[-1] if theirs else "it was killed"
-        raise StageDiedError(f"DVC stopped: {cause}. Finished work is kept; run again to continue.")
-
-
-def reproduce_stage(workspace: Workspace, stage: str, log: Callable[[str], None] = say) -> None:
-    run_dvc(workspace, ["repro", "--single-item", stage], log)
+    with closing(_run_dvc(workspace, ["repro", "--single-item", *stages])) as output:
+        for stage, lines in groupby(output, stage_of):
+            observer.stage(stage or "dvc", lines)
 
 
 def outdated(workspace: Workspace) -> set[str]:
     """The stages whose own deps, params or outs have changed."""
-    lines: list[str] = []
-    run_dvc(workspace, ["status", "--json"], lines.append)
-    return set(json.loads(lines[-1]))
+    return set(json.loads(list(_run_dvc(workspace, ["status", "--json"]))[-1]))
+
+
+def _run_dvc(workspace: Workspace, arguments: Sequence[str]) -> Generator[str, None, None]:
+    """What the stages print. Whichever of them or DVC fails first leaves its message in a file."""
+    restore_pipeline(workspace)
+    refuse_foreign_files(workspace)
+    link_command(workspace.root)
+    _mend_after_kill(workspace)
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8") as error_file:
+        environment = {
+            **os.environ,
+            "PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")]),
+            "DVC_NO_ANALYTICS": "1",
+            ERROR_FILE_VARIABLE: error_file.name,
+            **owned_by_this_process(),
+        }
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "talisman.workspace.dvc_process", "--wait-for-lock", *arguments],
+            cwd=workspace.root,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
+        try:
+            yield from filter(None, map(str.rstrip, process.stdout or ()))
+            process.wait()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        if process.returncode:
+            raise TalismanError(
+                error_file.read() or "DVC was killed. Finished work is kept; run again to continue."
+            )
 
 
 def _mend_after_kill(workspace: Workspace) -> None:

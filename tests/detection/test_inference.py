@@ -9,10 +9,11 @@ from talisman.data.tables import xyxy_of
 from talisman.detection.files import DetectorFiles, find_config
 from talisman.detection.mmdet.checkpoints import read_checkpoint, write_checkpoint
 from talisman.detection.mmdet.config import forget_pretrained, read_config, set_classes
-from talisman.detection.mmdet.inference import Detector
-from talisman.detection.mmdet.training import Training, train
-from talisman.embedding.embeddings import Vectors
-from talisman.embedding.spec import EmbedderSpec
+from talisman.detection.mmdet.inference import MMDetector
+from talisman.detection.mmdet.training import train
+from talisman.detection.protocols import Training
+from talisman.embedding.embeddings import Embeddings
+from talisman.embedding.spec import EmbeddingSpec
 from talisman.selection.similarity import unit
 from talisman.support.errors import TalismanError
 
@@ -60,7 +61,7 @@ def test_fast_features_agree_with_stock_fp32(which, hardware, detector_files, st
         files = DetectorFiles(find_config("faster_rcnn_r50_voc"), tmp_path / "r50.pth")
         write_checkpoint(files.checkpoint, stock_model(files.config, street.classes)[0], street.classes)
     path = street.paths[street.image_ids[0]]
-    (proposals,) = Detector(files.config, files.checkpoint, hardware).propose([path])
+    (proposals,) = MMDetector(files.config, files.checkpoint, hardware).propose([path])
     expected = stock_features(
         *stock_model(files.config, street.classes, files.checkpoint), path, proposals.xyxy
     )
@@ -69,7 +70,7 @@ def test_fast_features_agree_with_stock_fp32(which, hardware, detector_files, st
 
 
 def test_half_precision_leaves_box_corners_exact(hardware, detector_files, street):
-    detector, seen = Detector(detector_files.config, detector_files.checkpoint, hardware), []
+    detector, seen = MMDetector(detector_files.config, detector_files.checkpoint, hardware), []
     layer = detector.model.roi_head.bbox_roi_extractor.roi_layers[0]
     layer.register_forward_pre_hook(lambda _, given: seen.append(given[1]))
     list(detector.describe([street.paths[street.image_ids[0]]], [np.array([[230.1, 10.1, 250.1, 30.1]])]))
@@ -104,7 +105,7 @@ def test_a_stock_config_supplies_regions_and_fine_tunes(name, has_features, stre
     with torch.no_grad():
         pixels, fast = (
             torch.randn(1, 3, 64, 96),
-            Detector(config, files.checkpoint, Hardware("cpu", torch.float32)).model,
+            MMDetector(config, files.checkpoint, Hardware("cpu", torch.float32)).model,
         )
         outputs = [each.extract_feat(pixels) for each in (fast, model)]
         if "rtmdet" in name:  # whose levels share convolutions but not norms
@@ -113,11 +114,13 @@ def test_a_stock_config_supplies_regions_and_fine_tunes(name, has_features, stre
             ]
         torch.testing.assert_close(*outputs, atol=1e-3, rtol=1e-3)
 
-    stored = Vectors(EmbedderSpec("dinov2", files), tmp_path).gather(one.images, ["boxes", "count"])
+    stored = Embeddings(EmbeddingSpec("dinov2", files, "detector"), tmp_path).read(
+        one.images, ["boxes", "count"]
+    )
     assert stored["count"][0] > 1
     assert -0.01 <= stored["boxes"].min() < stored["boxes"].max() <= 1.01
 
-    own = Vectors(EmbedderSpec("detector", files), tmp_path)
+    own = Embeddings(EmbeddingSpec("detector", files), tmp_path)
     if has_features:
         assert own.of_boxes(one).shape == (len(xyxy_of(one.boxes)), 1024)
     else:
@@ -138,7 +141,9 @@ def test_an_image_with_no_proposals_is_stored_and_matches_nothing(detector_files
     config.write_text(
         f"_base_ = {str(detector_files.config)!r}\nmodel = dict(test_cfg=dict(rpn=dict(min_bbox_size=9999)))\n"
     )
-    vectors = Vectors(EmbedderSpec("detector", DetectorFiles(config, detector_files.checkpoint)), tmp_path)
+    vectors = Embeddings(
+        EmbeddingSpec("detector", DetectorFiles(config, detector_files.checkpoint)), tmp_path
+    )
     stored = vectors.gather(street.only(street.image_ids[:2]).images, ["vectors", "count"])
     assert stored["count"].tolist() == [0, 0]
     assert not np.any(stored["vectors"])

@@ -3,9 +3,9 @@ from dataclasses import replace
 import torch
 
 from talisman.accel.hardware import Hardware
-from talisman.detection.files import DetectorFiles
 from talisman.detection.mmdet.checkpoints import read_checkpoint
-from talisman.detection.mmdet.training import Training, train
+from talisman.detection.mmdet.training import train
+from talisman.detection.protocols import Training
 
 
 def test_stock_mmdetection_loads_a_model_that_gained_a_class(detector_files, street, tmp_path):
@@ -14,7 +14,6 @@ def test_stock_mmdetection_loads_a_model_that_gained_a_class(detector_files, str
     classes = [*street.classes, 'it\'s "new" {{fileDirname}}']
     job = Training(detector_files.config, classes, tmp_path, tmp_path / "model.pth", Hardware.choose("cpu"))
     train(replace(job, start_from=detector_files.checkpoint, epochs=1), street.only(street.image_ids[:4]))
-    DetectorFiles(job.config, job.output).save_config()
     model = init_detector(str(tmp_path / "model.py"), str(job.output), device="cpu")
     trained = read_checkpoint(job.output)["state_dict"]
     assert all(torch.equal(weights, trained[name]) for name, weights in model.state_dict().items())

@@ -8,9 +8,9 @@ from talisman.detection.files import DetectorFiles, find_config
 from talisman.detection.mmdet import hooks
 from talisman.detection.mmdet.checkpoints import read_checkpoint
 from talisman.detection.mmdet.growth import grow_classifier
-from talisman.detection.mmdet.training import Training, train
+from talisman.detection.mmdet.training import train
+from talisman.detection.protocols import Training
 from talisman.evaluation.average_precision import score_detections
-from talisman.evaluation.detections import detect
 from talisman.support.errors import TalismanError
 from tests.support import CONFIG
 
@@ -36,7 +36,7 @@ def few(street):
 def test_the_detector_learns(detector_files, street):
     unseen = street.only(street.image_ids[100:])
     assert (
-        score_detections(unseen, detect(detector_files, unseen.paths, "cpu", "auto"), [], "area")["map"] > 0.2
+        score_detections(unseen, detector_files.detect(unseen.paths, "cpu", "auto"), [], "area")["map"] > 0.2
     )
 
 
@@ -105,7 +105,7 @@ def test_two_processes_share_the_work(job, few):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_mixed_precision_on_a_gpu_learns(job, street):
     train(replace(job, hardware=Hardware.choose("cuda"), epochs=4), street)
-    found = detect(DetectorFiles(job.config, job.output), street.paths, "cuda", "auto")
+    found = DetectorFiles(job.config, job.output).detect(street.paths, "cuda", "auto")
     assert score_detections(street, found, [], "area")["map"] > 0.2
 
 

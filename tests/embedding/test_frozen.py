@@ -5,8 +5,8 @@ import torch
 from PIL import Image
 
 from talisman.accel.backbone import Backbone
-from talisman.embedding.frozen import most_distinct
-from talisman.embedding.spec import DINOV2, EmbedderSpec
+from talisman.embedding.proposers import most_distinct
+from talisman.embedding.spec import EmbeddingSpec
 from talisman.embedding.windows import (
     grid_windows,
     matching_extent,
@@ -15,10 +15,11 @@ from talisman.embedding.windows import (
 )
 from talisman.selection.similarity import unit
 from talisman.support.errors import TalismanError
+from talisman.support.hub import DINOV2, timm_files
 
 
 def test_the_fast_model_agrees_with_plain_timm(hardware, street):
-    config, weights = EmbedderSpec().model_files()
+    config, weights = timm_files(DINOV2)
     plain = timm.create_model(
         DINOV2, pretrained=True, pretrained_cfg_overlay={"file": str(weights)}, dynamic_img_size=True
     ).eval()
@@ -38,21 +39,21 @@ def test_the_fast_model_agrees_with_plain_timm(hardware, street):
 @pytest.mark.parametrize(("architecture", "width"), [("resnet10t", 512), ("test_vit", 64)])
 def test_another_timm_model_can_come_from_a_folder(architecture, width, street, tmp_path):
     timm.models.save_for_hf(timm.create_model(architecture), tmp_path, safe_serialization=True)
-    (row,) = EmbedderSpec(model=str(tmp_path)).build().embed([street.paths[street.image_ids[0]]])
-    assert row["vectors"].shape == (60, width)
-    assert row["vectors"].any()
+    (row,) = EmbeddingSpec(model=str(tmp_path)).build().embed([street.paths[street.image_ids[0]]])
+    assert row.vectors[0].shape == (60, width)
+    assert row.vectors[0].any()
 
 
 def test_a_folder_without_a_model_is_named(tmp_path):
     with pytest.raises(TalismanError, match=r"has no config\.json"):
-        EmbedderSpec(model=str(tmp_path)).model_files()
+        timm_files(str(tmp_path))
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3000, 5), (5, 700)])
 def test_an_image_of_any_shape_embeds(size, tmp_path):
     Image.new("RGB", size, "red").save(tmp_path / "odd.png")
-    (row,) = EmbedderSpec().build().embed([str(tmp_path / "odd.png")])
-    assert row["vectors"].shape == (60, 384)
+    (row,) = EmbeddingSpec().build().embed([str(tmp_path / "odd.png")])
+    assert row.vectors[0].shape == (60, 384)
 
 
 def test_pooling_weighs_patches_by_their_overlap():
@@ -74,11 +75,11 @@ def test_the_odd_window_out_is_kept(hardware):
 def test_embedding_on_any_hardware_agrees_with_the_cpu_in_fp32(hardware, street):
     paths, box = list(street.paths.values())[:5], np.array([[10, 20, 90, 100]])
     specs = (
-        EmbedderSpec(device=hardware.device, precision="auto" if hardware.is_half else "fp32"),
-        EmbedderSpec(device="cpu", precision="fp32"),
+        EmbeddingSpec(device=hardware.device, precision="auto" if hardware.is_half else "fp32"),
+        EmbeddingSpec(device="cpu", precision="fp32"),
     )
     ours, reference = (
-        np.vstack([*(row["scene"] for row in each.embed(paths)), *each.describe(paths, [box] * 5)])
+        np.vstack([*(row.scene[0] for row in each.embed(paths)), *each.describe(paths, [box] * 5)])
         for each in (spec.build() for spec in specs)
     )
     assert (unit(ours) * unit(reference)).sum(axis=1).min() > 0.99

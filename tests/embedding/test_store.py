@@ -6,16 +6,16 @@ import torch
 
 from talisman.accel.batching import map_batches
 from talisman.accel.hardware import Hardware
-from talisman.embedding import vectors as vectors_module
-from talisman.embedding.embeddings import Vectors
-from talisman.embedding.spec import EmbedderSpec
+from talisman.embedding import embeddings
+from talisman.embedding.embeddings import Embeddings
+from talisman.embedding.spec import EmbeddingSpec
 from talisman.embedding.store import Store
 from talisman.support.errors import TalismanError
 
 
 @pytest.fixture
 def images(street, monkeypatch):
-    monkeypatch.setattr(vectors_module, "SHARD_IMAGES", 3)
+    monkeypatch.setattr(embeddings, "SHARD_IMAGES", 3)
     return street.only(street.image_ids[:7]).images
 
 
@@ -32,10 +32,10 @@ def test_arrays_come_back_as_written_and_each_image_once(tmp_path):
 
 
 def test_only_what_is_missing_is_embedded(images, tmp_path):
-    assert Vectors(EmbedderSpec(), tmp_path).ensure(images[:4]) == 4
-    assert Vectors(EmbedderSpec(), tmp_path).ensure(images) == 3
-    assert Vectors(EmbedderSpec(), tmp_path).ensure(images) == 0
-    assert Vectors(EmbedderSpec(regions_kept=5), tmp_path).ensure(images) == 7
+    assert Embeddings(EmbeddingSpec(), tmp_path).ensure(images[:4]) == 4
+    assert Embeddings(EmbeddingSpec(), tmp_path).ensure(images) == 3
+    assert Embeddings(EmbeddingSpec(), tmp_path).ensure(images) == 0
+    assert Embeddings(EmbeddingSpec(regions_kept=5), tmp_path).ensure(images) == 7
 
 
 @pytest.mark.parametrize(
@@ -48,14 +48,14 @@ def test_only_what_is_missing_is_embedded(images, tmp_path):
     ids=["empty", "cut off", "flipped"],
 )
 def test_a_damaged_shard_is_computed_again(damage, images, tmp_path):
-    before = Vectors(EmbedderSpec(), tmp_path).gather(images, ["vectors"])["vectors"]
+    before = Embeddings(EmbeddingSpec(), tmp_path).read(images, ["vectors"]).vectors
     shard = sorted(tmp_path.glob("*/*.parquet"))[1]
     shard.write_bytes(damage(shard.read_bytes()))
-    assert np.array_equal(Vectors(EmbedderSpec(), tmp_path).gather(images, ["vectors"])["vectors"], before)
+    assert np.array_equal(Embeddings(EmbeddingSpec(), tmp_path).read(images, ["vectors"]).vectors, before)
 
 
 def test_the_default_store_takes_at_most_25_kb_an_image(street, tmp_path):
-    Vectors(EmbedderSpec(), tmp_path).ensure(street.only(street.image_ids[:16]).images)
+    Embeddings(EmbeddingSpec(), tmp_path).ensure(street.only(street.image_ids[:16]).images)
     assert sum(file.stat().st_size for file in tmp_path.glob("*/*.parquet")) / 16 <= 25_000
 
 

@@ -5,10 +5,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from talisman.annotations.reading import read_dataset
-from talisman.data.tables import Dataset
+from talisman.data.tables import DETECTIONS, Dataset
 from talisman.data.targets import Target
 from talisman.evaluation import average_precision
-from talisman.evaluation.average_precision import DETECTIONS, score_detections
+from talisman.evaluation.average_precision import score_detections
 from talisman.evaluation.comparison import compare_models
 from tests.support import write_coco
 

@@ -16,11 +16,12 @@ from talisman.fleet.labeling.verdicts import ImportOptions
 from talisman.fleet.ledger.rows import Batch, Pick
 from talisman.fleet.ledger.tables import keep_images, labeled_dataset
 from talisman.fleet.ledger.transactions import open_ledger
+from talisman.fleet.settings import FleetSettings
+from talisman.fleet.workspace import Fleet as FleetWorkspace
 from talisman.media.inbox import scan_inbox
 from talisman.support.files import digest_file
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.create import create_workspace
-from talisman.workspace.settings import FleetSettings
 from tests.annotations.support import coco, write
 
 SIZE = (100, 50)
@@ -50,7 +51,8 @@ class Fleet:
         settings = FleetSettings.model_validate(
             {"inbox": {"location": str(self.inbox)}, "query": "query.json"}
         )
-        self.workspace = create_workspace(folder / "fleet", settings)
+        self.workspace = FleetWorkspace(folder / "fleet", settings)
+        create_workspace(self.workspace)
 
     @property
     def root(self):

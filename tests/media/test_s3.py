@@ -6,7 +6,7 @@ from talisman.media.images import load_image
 from talisman.media.inbox import scan_inbox
 from talisman.support.errors import TalismanError
 from tests.annotations.support import write_image
-from tests.annotations.test_video import write_clip
+from tests.media.test_video import write_clip
 from tests.pipeline.test_scale_out import s3  # noqa: F401
 
 KEYS = [

@@ -6,9 +6,10 @@ import subprocess
 
 import pytest
 
+from talisman.kinds import open_workspace
+from talisman.study.rounds import list_rounds
 from talisman.support.files import digest_file
-from talisman.workspace.create import extend_rounds, update_settings
-from talisman.workspace.layout import Workspace
+from talisman.workspace.create import update_settings
 from tests.support import (
     batches,
     dvc,
@@ -107,7 +108,7 @@ def test_images_with_no_proposals_can_still_be_picked(midway, detector_files):
 
 def test_a_studys_pool_runs_out(study):
     update_settings(study, {"strategies": ["random"], "select": {"budget": 500, "duplicate_threshold": None}})
-    extend_rounds(Workspace.at(study), 2)
+    list_rounds(open_workspace(study), 2)
     dvc(study, "repro", "label@0-random-after0")
     first, second = study / "runs/s0/random/r1", study / "runs/s0/random/r2"
     assert len(picked_ids(first / "picks.parquet")) == status(study)["pool"]

@@ -8,12 +8,12 @@ from PIL import Image
 
 from talisman.data.targets import Target
 from talisman.fleet.ledger.transactions import open_ledger
-from talisman.fleet.publish import keep_model
+from talisman.fleet.models import keep_model
+from talisman.fleet.report import model_summary
+from talisman.kinds import open_workspace
 from talisman.media.inbox import scan_inbox
-from talisman.reporting.summaries import model_summary
 from talisman.support.files import digest_file
 from talisman.workspace.create import update_settings
-from talisman.workspace.layout import Workspace
 from tests.support import batches, dvc, status, talisman, write_clip, write_coco
 
 
@@ -85,10 +85,10 @@ def test_a_clearly_worse_model_is_kept_but_not_adopted(labels_back, detector_fil
     forgetful = {"detector": {"checkpoint": str(detector_files.checkpoint)}, "retrain": {"start": "scratch"}}
     update_settings(fleet, forgetful)
     dvc(fleet, "repro", "evaluate")
-    model = keep_model(Workspace.at(fleet))
+    model = keep_model(open_workspace(fleet))
     assert "kept but not adopted" in model_summary(model)
     assert (fleet / model.path).exists() and (fleet / model.config).exists()
-    assert keep_model(Workspace.at(fleet)) is None
+    assert keep_model(open_workspace(fleet)) is None
     with open_ledger(fleet / "ledger") as ledger:
         assert ledger.latest_model() is None
 

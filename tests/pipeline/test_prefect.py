@@ -11,8 +11,8 @@ import httpx
 import pytest
 
 from talisman.flows.server import answers
+from talisman.kinds import open_workspace
 from talisman.workspace.create import update_settings
-from talisman.workspace.layout import Workspace
 from tests.support import (
     BIN,
     ROOT,
@@ -67,7 +67,7 @@ def cancel_during_training(folder, serve, env):
 def test_a_served_study_adds_a_round_outlives_its_server_and_can_be_cancelled(study, tmp_path):
     with serving(study, tmp_path) as (serve, env):
         run_across_a_server_restart(study, serve, env, "talisman/round")
-        assert len(Workspace.at(study).study.rounds) == 2
+        assert len(open_workspace(study).settings.rounds) == 2
         assert json.loads((study / "runs/s0/gcmi/r2/metrics.json").read_text())["images_picked"] == 5
         wait_for(
             lambda: "evaluate@0-gcmi-after1" in {task["name"] for task in listed(env, "task_runs")}, every=0.5

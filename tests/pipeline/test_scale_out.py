@@ -8,12 +8,13 @@ import huggingface_hub.constants
 import psutil
 import pytest
 
-from talisman.embedding import vectors as vectors_module
-from talisman.embedding.embeddings import Vectors
-from talisman.embedding.spec import EmbedderSpec
+from talisman.embedding import embeddings
+from talisman.embedding.embeddings import Embeddings
+from talisman.embedding.spec import EmbeddingSpec
 from talisman.flows.server import local_server
-from talisman.workspace.create import extend_rounds, update_settings
-from talisman.workspace.layout import Workspace
+from talisman.kinds import open_workspace
+from talisman.study.rounds import list_rounds
+from talisman.workspace.create import update_settings
 from tests.support import (
     BIN,
     batches,
@@ -35,7 +36,7 @@ def test_ray_with_a_worker_killed_writes_the_same_store(street, tmp_path, monkey
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps every Ray process on loopback
-    monkeypatch.setattr(vectors_module, "SHARD_IMAGES", 8)
+    monkeypatch.setattr(embeddings, "SHARD_IMAGES", 8)
     from ray.cluster_utils import Cluster
 
     cluster = Cluster(
@@ -62,11 +63,11 @@ def test_ray_with_a_worker_killed_writes_the_same_store(street, tmp_path, monkey
     try:
         with ThreadPoolExecutor(1) as thread:
             killing = thread.submit(kill_a_busy_worker)
-            Vectors(EmbedderSpec(), tmp_path / "ray", cluster.address).ensure(images)
+            Embeddings(EmbeddingSpec(), tmp_path / "ray", cluster.address).ensure(images)
             killing.result()
     finally:
         cluster.shutdown()
-    Vectors(EmbedderSpec(), tmp_path / "alone").ensure(images)
+    Embeddings(EmbeddingSpec(), tmp_path / "alone").ensure(images)
     on_ray, alone = (
         {file.name: file.read_bytes() for file in tmp_path.glob(f"{name}/*/*.parquet")}
         for name in ("ray", "alone")
@@ -148,7 +149,7 @@ def test_a_colleagues_clone_continues_a_study_without_retraining(s3, study, stre
     run(tmp_path, "git", "clone", study, clone)
     update_settings(clone, {"dataset": str(street_folder)})
     dvc(clone, "pull")
-    extend_rounds(Workspace.at(clone), 2)
+    list_rounds(open_workspace(clone), 2)
     output = dvc(clone, "repro", "select@0-gcmi-after1", env={"PATH": f"{BIN}:{os.environ['PATH']}"})
     assert stages_run(output) == {"embed@0-gcmi-after1", "select@0-gcmi-after1"}
 

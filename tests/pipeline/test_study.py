@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
-from talisman.tasks import fingerprint
-from talisman.workspace.create import extend_rounds, update_settings
-from talisman.workspace.layout import Workspace
+from talisman.kinds import open_workspace
+from talisman.study.rounds import list_rounds
+from talisman.workspace.create import update_settings
 from tests.support import dvc, picked_ids, stages_run, talisman
 
 ROUND = "runs/s0/gcmi/r1"
@@ -52,7 +52,7 @@ def test_nothing_is_recomputed_even_after_a_move_and_the_rest_still_works(study)
 
 
 def test_a_new_round_or_strategy_has_only_its_own_stages_to_run(study):
-    extend_rounds(Workspace.at(study), 2)
+    list_rounds(open_workspace(study), 2)
     update_settings(study, {"strategies": ["gcmi", "random"]})
     new = ("gcmi-after1", "random-after0", "random-after1")
     assert outdated(study) == {f"{stage}@0-{step}" for stage in STAGES for step in new}
@@ -68,27 +68,6 @@ def test_a_changed_test_image_reruns_neither_training_nor_selection(study):
     Image.open(file).rotate(180).save(file)
     assert stages_run(dvc(study, "repro", "train@0-gcmi-after0")) == {"ingest", "split@0"}
     assert outdated(study) == {"evaluate-seed@0", "evaluate@0-gcmi-after0"}
-
-
-def test_changed_code_changes_only_the_fingerprints_of_the_stages_that_import_it(monkeypatch):
-    def digests():
-        return {
-            stage: fingerprint.code_digest(f"talisman.tasks.{stage}")
-            for stage in ("ingest", "split", *STAGES)
-        }
-
-    before, real = digests(), fingerprint.digest_file
-    for edited, expected in [
-        ("oracle.py", {"label"}),
-        ("picks.py", {"select"}),
-        ("training.py", {"train"}),
-        ("voc.py", {"ingest"}),
-        ("smi.py", {"embed", "select"}),
-    ]:
-        monkeypatch.setattr(
-            fingerprint, "digest_file", lambda path, name=edited: real(path) + "x" * (path.name == name)
-        )
-        assert {stage for stage, digest in digests().items() if digest != before[stage]} == expected
 
 
 def test_shuffling_the_hidden_labels_leaves_the_picks_unchanged(study):

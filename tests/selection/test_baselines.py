@@ -4,7 +4,7 @@ import pytest
 from talisman.selection import baselines
 from talisman.selection.context import slice_context
 from talisman.selection.greedy import greedy
-from talisman.selection.similarity import Whitening, probes, prototype, unit
+from talisman.selection.similarity import Whitening, prototype, steer, unit
 
 SURE_AND_TORN = np.array([[[1.0, 0.0, 0.0], [0.5, 0.2, 0.3]]])
 
@@ -46,7 +46,7 @@ def test_negatives_lower_the_match_with_their_like():
     query, look_alike = unit(np.array([[1.0, 1.0, 0.0]])), unit(np.array([[0.0, 1.0, 0.2]]))
     centre = prototype(query, query[:0])
     before, after = (
-        probes(query, centre, negatives) @ look_alike.T for negatives in ([], [look_alike.repeat(5, 0)])
+        steer(query, centre, negatives) @ look_alike.T for negatives in ([], [look_alike.repeat(5, 0)])
     )
     assert after < before - 0.1
 

@@ -15,7 +15,5 @@ def test_cosines_on_any_hardware_are_numpys(hardware, is_whitened):
     whitening = Whitening.fit(regions.reshape(-1, 384) + 20, 0.5) if is_whitened else None
     expected = (whitening or unit)(regions) @ unit(directions).T
     scorer = RegionScorer(directions, whitening, hardware)
-    assert scorer.best_cosines(arrays) == pytest.approx(expected.max(axis=1), abs=2e-3)
-    assert scorer.best_regions(arrays, slice(1, 3))["cosines"] == pytest.approx(
-        expected[..., 1:].max(axis=2), abs=2e-3
-    )
+    assert scorer.best_cosines(**arrays) == pytest.approx(expected.max(axis=1), abs=2e-3)
+    assert scorer.best_regions(**arrays)[0] == pytest.approx(expected.max(axis=2), abs=2e-3)

@@ -1,18 +1,25 @@
 """Talisman never deletes or replaces a file that it did not write."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
+from talisman.fleet.settings import FleetSettings
+from talisman.fleet.workspace import Fleet
+from talisman.kinds import open_workspace
 from talisman.support.errors import TalismanError
 from talisman.workspace.create import create_workspace, update_settings
-from talisman.workspace.layout import Workspace
 from talisman.workspace.ownership import refuse_foreign_files
-from talisman.workspace.settings import FleetSettings, read_settings
 from tests.support import ROOT, batches, dvc, status, talisman
 
-FLEET = FleetSettings(inbox={"location": "inbox"}, query="query.json")
-STUDY = read_settings(ROOT / "params.yaml")
+FLEET = Fleet(ROOT, FleetSettings(inbox={"location": "inbox"}, query="query.json"))
+STUDY = open_workspace(ROOT)
+
+
+def create_at(folder, like):
+    create_workspace(workspace := replace(like, root=folder))
+    return workspace
 
 
 def plant(file):
@@ -22,7 +29,7 @@ def plant(file):
 
 
 @pytest.mark.parametrize(
-    ("settings", "name"),
+    ("kind", "name"),
     [
         (FLEET, "data/classes.json"),
         (FLEET, "data/labeled/images.parquet"),
@@ -33,12 +40,12 @@ def plant(file):
         (STUDY, "runs/s0/random/r2/model.pth"),
     ],
 )
-def test_a_users_file_where_the_pipeline_writes_is_refused_at_the_start_or_later(settings, name, tmp_path):
+def test_a_users_file_where_the_pipeline_writes_is_refused_at_the_start_or_later(kind, name, tmp_path):
     plant(tmp_path / "before" / name)
     with pytest.raises(TalismanError, match=f"did not write .*{name}"):
-        create_workspace(tmp_path / "before", settings)
+        create_at(tmp_path / "before", kind)
     assert not (tmp_path / "before/params.yaml").exists()
-    workspace = create_workspace(tmp_path / "after", settings)
+    workspace = create_at(tmp_path / "after", kind)
     plant(workspace.root / name)
     with pytest.raises(TalismanError, match=f"did not write .*{name}"):
         refuse_foreign_files(workspace)
@@ -53,17 +60,17 @@ def test_a_users_file_where_the_pipeline_writes_is_refused_at_the_start_or_later
     ],
 )
 def test_a_setting_may_not_point_into_an_out(change, tmp_path):
-    create_workspace(tmp_path, FLEET)
+    create_at(tmp_path, FLEET)
     (tmp_path / "link").symlink_to("runs/model")
     update_settings(tmp_path, change)
     with pytest.raises(TalismanError, match="each run of the pipeline replaces"):
-        refuse_foreign_files(Workspace.at(tmp_path))
+        refuse_foreign_files(open_workspace(tmp_path))
 
 
 def test_a_users_ignore_file_and_data_stay_theirs(tmp_path):
     plant(tmp_path / "data/labeled/0001.jpg")
     (tmp_path / ".gitignore").write_text("*.secret")
-    create_workspace(tmp_path, FLEET)
+    create_at(tmp_path, FLEET)
     patterns = (tmp_path / ".gitignore").read_text().split()
     assert patterns[0] == "*.secret" and "/data/" not in patterns
 

@@ -1,12 +1,21 @@
+from dataclasses import replace
+
 import pytest
 
+from talisman.fleet.settings import FleetSettings
+from talisman.fleet.workspace import Fleet
+from talisman.kinds import open_workspace
+from talisman.study.rounds import list_rounds
 from talisman.support.errors import TalismanError
-from talisman.workspace.create import create_workspace, extend_rounds
-from talisman.workspace.layout import Workspace
-from talisman.workspace.settings import FleetSettings, read_settings
+from talisman.workspace.create import create_workspace
 from tests.support import ROOT, talisman
 
 DEMO = (ROOT / "params.yaml").read_text()
+
+
+def read_settings(file):
+    (file.parent / "dvc.yaml").touch()
+    return open_workspace(file.parent).settings
 
 
 @pytest.mark.parametrize(
@@ -35,18 +44,20 @@ def test_a_mistake_names_the_file_and_the_setting(old, new, message, tmp_path):
 
 def test_settings_saved_on_windows_read_the_same(tmp_path):
     (tmp_path / "params.yaml").write_text(DEMO, encoding="utf-8-sig", newline="\r\n")
-    assert read_settings(tmp_path / "params.yaml") == read_settings(ROOT / "params.yaml")
+    assert read_settings(tmp_path / "params.yaml") == open_workspace(ROOT).settings
 
 
 @pytest.mark.parametrize("name", ["no", "1.0", "a: b #c", "${x}", "é'\"[", "null"])
 def test_any_name_survives_being_written(name, tmp_path):
     settings = FleetSettings(inbox={"location": name}, labeled=name, targets=[name])
-    assert create_workspace(tmp_path, settings).settings == settings
+    create_workspace(Fleet(tmp_path, settings))
+    assert open_workspace(tmp_path).settings == settings
 
 
 def test_adding_a_round_keeps_the_comments(tmp_path):
-    extend_rounds(create_workspace(tmp_path, read_settings(ROOT / "params.yaml")), 3)
-    assert [listed.prev for listed in Workspace.at(tmp_path).study.rounds] == ["../r0", "r1", "r2"]
+    create_workspace(replace(open_workspace(ROOT), root=tmp_path))
+    list_rounds(open_workspace(tmp_path), 3)
+    assert [listed.prev for listed in open_workspace(tmp_path).settings.rounds] == ["../r0", "r1", "r2"]
     assert "# images a round" in (tmp_path / "params.yaml").read_text()
 
 
@@ -64,7 +75,7 @@ def test_the_paper_preset(street_folder, tmp_path):
         "--seeds",
         "3, 4",
     )
-    settings = Workspace.at(tmp_path / "paper").study
+    settings = open_workspace(tmp_path / "paper").settings
     assert (len(settings.rounds), settings.select.budget, settings.seeds) == (7, 200, [3, 4])
     assert (settings.embed.embedder, settings.embed.regions_kept, settings.retrain.start) == (
         "detector",

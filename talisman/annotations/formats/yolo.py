@@ -40,9 +40,9 @@ class _Settings(Entry):
 
     names: dict[int, ClassName]
     path: str = ""
-    train: list[str] = []  # noqa: RUF012 (pydantic copies defaults)
-    val: list[str] = []  # noqa: RUF012
-    test: list[str] = []  # noqa: RUF012
+    train: list[str] = []
+    val: list[str] = []
+    test: list[str] = []
     kpt_shape: tuple[int, int] | None = None
     task: str = ""
 

@@ -1,5 +1,7 @@
-"""The only code that imports MMDetection, mmcv or mmengine."""
+"""The MMDetection back end: the only code that imports MMDetection, mmcv or mmengine."""
 
-from talisman.detection.mmdet.ops import provide_missing_ops
+from talisman.detection.mmdet.ops import provide_missing_ops, quietly
 
-provide_missing_ops()
+with quietly():
+    provide_missing_ops()
+    import mmdet.models  # noqa: F401

@@ -12,10 +12,16 @@ from mmdet.models.roi_heads.bbox_heads import BBoxHead
 from mmdet.models.roi_heads.roi_extractors import BaseRoIExtractor
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
-from torch.utils._pytree import tree_map_only
 
 from talisman.accel.hardware import Hardware, reuse_freed_memory
+from talisman.accel.onednn import can_pack
 from talisman.detection.mmdet.fusion import fuse_convolutions
+
+
+def _in_fp32(output: Any) -> Any:
+    if isinstance(output, list | tuple):
+        return type(output)(map(_in_fp32, output))
+    return output.float() if isinstance(output, torch.Tensor) else output
 
 
 def _autocast(module: nn.Module, hardware: Hardware, float_output: bool) -> None:
@@ -24,7 +30,7 @@ def _autocast(module: nn.Module, hardware: Hardware, float_output: bool) -> None
     def in_half(*args: Any, **kwargs: Any) -> Any:
         with torch.autocast(hardware.device, hardware.dtype):
             output = forward(*args, **kwargs)
-        return tree_map_only(torch.Tensor, torch.Tensor.float, output) if float_output else output
+        return _in_fp32(output) if float_output else output
 
     module.forward = in_half
 
@@ -74,7 +80,7 @@ def _pack(part: nn.Module, hardware: Hardware) -> None:
     for layer in part.modules():
         if isinstance(layer, nn.Conv2d | nn.Linear):
             layer.to(hardware.dtype)  # or autocast would convert the weights on every call
-    if hardware.has_onednn:
+    if can_pack(hardware):
         fuse_convolutions(part)
 
 
@@ -91,7 +97,7 @@ def speed_up_frozen_stages(model: Any, hardware: Hardware) -> None:
     """What a ResNet does not train runs as in inference, on a copy. Call once the weights are loaded."""
     backbone = model.backbone
     if (
-        not hardware.has_onednn
+        not can_pack(hardware)
         or type(backbone) is not ResNet
         or backbone.deep_stem
         or backbone.frozen_stages < 0

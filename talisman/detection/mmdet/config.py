@@ -13,6 +13,7 @@ from mmengine import Config
 from mmengine.logging import MMLogger
 
 from talisman.detection.mmdet.checkpoints import read_checkpoint
+from talisman.detection.mmdet.ops import quietly
 from talisman.media.images import load_image
 from talisman.support.errors import TalismanError
 
@@ -43,6 +44,7 @@ def innermost(dataset: dict[str, Any]) -> dict[str, Any]:
     return innermost(inner) if inner else dataset
 
 
+@quietly()
 def read_config(path: Path) -> Config:
     """The config, reading images through Talisman, and without any mask branch: labels are boxes."""
     register_all_modules()

@@ -1,4 +1,4 @@
-"""Convolutions as oneDNN runs them best on a CPU: weights laid out once, with the ReLU and the residual fused."""
+"""Putting packed convolutions into MMDetection's blocks, with their ReLUs and residuals fused."""
 
 from typing import Any
 
@@ -7,24 +7,7 @@ from mmcv.cnn import ConvModule
 from mmdet.models.backbones.resnet import BasicBlock, Bottleneck
 from torch import nn
 
-
-class _PackedConv(nn.Module):
-    def __init__(self, conv: nn.Conv2d, relu: bool = False) -> None:
-        super().__init__()
-        self._geometry = list(conv.padding), list(conv.stride), list(conv.dilation), conv.groups
-        self.weight, self.bias = conv.weight, conv.bias  # some heads read these directly
-        self._activation = "relu" if relu else "none"
-        self._packed: torch.Tensor | None = None
-
-    def forward(self, features: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
-        """With a `residual`, the result is added into it."""
-        features, ops = features.to(self.weight.dtype, memory_format=torch.channels_last), torch.ops.mkldnn
-        if self._packed is None:  # the best layout depends on the input
-            self._packed = ops._reorder_convolution_weight(self.weight, *self._geometry, list(features.shape))
-        layer = self._packed, self.bias, *self._geometry
-        if residual is None:
-            return ops._convolution_pointwise(features, *layer, self._activation, [], "")
-        return ops._convolution_pointwise_.binary(residual, features, *layer, "add", None, "relu", [], None)
+from talisman.accel.onednn import PackedConv
 
 
 class _FusedBlock(nn.Module):
@@ -32,8 +15,8 @@ class _FusedBlock(nn.Module):
 
     def __init__(self, block: Any, convs: list[nn.Conv2d]) -> None:
         super().__init__()
-        self.body = nn.Sequential(*(_PackedConv(conv, relu=True) for conv in convs[:-1]))
-        self.last, self.downsample = _PackedConv(convs[-1], relu=True), block.downsample or nn.Identity()
+        self.body = nn.Sequential(*(PackedConv(conv, relu=True) for conv in convs[:-1]))
+        self.last, self.downsample = PackedConv(convs[-1], relu=True), block.downsample or nn.Identity()
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         # Writing into the input is safe: a stage's output, which the neck reads too, always gets downsampled.
@@ -63,8 +46,8 @@ def fuse_convolutions(module: nn.Module) -> None:
             and not child.with_norm
             and type(parts.get("activate")) is nn.ReLU
         ):
-            child.conv, child.activate = _PackedConv(child.conv, relu=True), nn.Identity()
+            child.conv, child.activate = PackedConv(child.conv, relu=True), nn.Identity()
         elif _is_plain(child):
-            child = _PackedConv(child)
+            child = PackedConv(child)
         setattr(module, name, child)
         fuse_convolutions(child)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,25 +24,17 @@ from talisman.detection.mmdet.config import (
     sections,
     set_classes,
 )
+from talisman.detection.mmdet.ops import quietly
+from talisman.detection.protocols import Detections, Proposals
 from talisman.support.errors import TalismanError
 
 
-class Detections(NamedTuple):
-    xyxy: np.ndarray
-    scores: np.ndarray
-    labels: np.ndarray  # indices into `Detector.classes`
+class MMDetector:
+    """Implements `talisman.detection.protocols.Detector`."""
 
+    read_classes = staticmethod(detector_classes)
 
-class Proposals(NamedTuple):
-    xyxy: np.ndarray  # (n, 4), the most object-like first
-    probabilities: np.ndarray  # (n, classes + 1), background last
-    features: np.ndarray  # (n, d): the box head's last shared layer; d is 0 for a one-stage detector
-    image_size: tuple[int, int]  # (width, height)
-
-
-class Detector:
-    """Boxes going in and coming out are in pixels of the upright image."""
-
+    @quietly()
     def __init__(self, config_path: Path, checkpoint_path: Path, hardware: Hardware) -> None:
         config, checkpoint = read_config(config_path), read_checkpoint(checkpoint_path)
         self.classes = detector_classes(config_path, checkpoint_path)
@@ -91,6 +83,7 @@ class Detector:
             packed["data_samples"].set_metainfo({"img_id": index})
             return self._hardware.upload(packed["inputs"]), packed["data_samples"]
 
+        @quietly()
         @torch.inference_mode()
         def run(pixels: list[torch.Tensor], samples: list[Any]) -> list[Any]:
             batch = self.model.data_preprocessor({"inputs": pixels, "data_samples": samples}, False)

@@ -6,7 +6,8 @@ import importlib.util
 import sys
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -103,9 +104,6 @@ class _Extension(types.ModuleType):
 
 def provide_missing_ops() -> None:
     """Call before MMDetection is imported. A compiled mmcv is left as it is."""
-    # MMDetection 3.3 predates this torch and setuptools, and says so at length. Users cannot act on it.
-    warnings.filterwarnings("ignore", module=r"(mmdet|mmcv|mmengine|torch|pkg_resources)(\.|$)")
-    warnings.filterwarnings("ignore", message="pkg_resources is deprecated")
     try:
         import cv2  # noqa: F401
     except ImportError as error:
@@ -120,3 +118,12 @@ def provide_missing_ops() -> None:
     sys.modules["mmcv._ext"] = extension
     vars(importlib.import_module("mmcv.ops.roi_align"))["roi_align"] = _roi_align
     vars(sys.modules["mmcv.ops"])["sigmoid_focal_loss"] = _sigmoid_focal_loss
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """MMDetection 3.3 predates this torch and setuptools, and says so at length. Users cannot act on it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"(mmdet|mmcv|mmengine|torch|pkg_resources)(\.|$)")
+        warnings.filterwarnings("ignore", message="pkg_resources is deprecated")
+        yield

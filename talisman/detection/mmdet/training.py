@@ -4,9 +4,7 @@ import math
 import pickle
 import subprocess
 import sys
-from collections.abc import Sequence
 from contextlib import redirect_stderr
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -33,24 +31,12 @@ from talisman.detection.mmdet.config import (
 )
 from talisman.detection.mmdet.growth import grow_classifier
 from talisman.detection.mmdet.hooks import RESUME_FILE, FastTrainingHook
+from talisman.detection.mmdet.ops import quietly
+from talisman.detection.mmdet.stock_config import write_stock_config
+from talisman.detection.protocols import Training
 from talisman.support.errors import TalismanError
 from talisman.support.files import write_json, write_text
 from talisman.support.progress import say
-
-
-@dataclass(frozen=True)
-class Training:
-    config: Path
-    classes: Sequence[str]
-    work_dir: Path  # holds what a rerun resumes from; it must be particular to these inputs
-    output: Path
-    hardware: Hardware
-    seed: int = 0
-    start_from: Path | None = None
-    epochs: int | None = None  # None keeps the config's schedule
-    lr_scale: float = 1.0
-    processes: int = 1
-    seconds_between_saves: float = 30
 
 
 def train(training: Training, dataset: Dataset) -> None:
@@ -199,6 +185,7 @@ def _build_runner(training: Training, image_count: int) -> Any:
     )
 
 
+@quietly()
 def _run(training: Training, image_count: int) -> None:
     runner = _build_runner(training, image_count)
     model = runner.model.module if runner.distributed else runner.model
@@ -221,6 +208,7 @@ def _run(training: Training, image_count: int) -> None:
     runner.train()
     if is_main_process():
         write_checkpoint(training.output, model, training.classes)
+        write_stock_config(training.config, training.classes, training.output.with_suffix(".py"))
 
 
 if __name__ == "__main__":

@@ -9,30 +9,27 @@ import pyarrow.compute as pc
 from talisman.annotations.exports import EXPORTERS, Handout, write_export
 from talisman.annotations.records import Labels
 from talisman.data.tables import IMAGES, paths_of, rows_except, rows_of
-from talisman.detection.files import DetectorFiles
 from talisman.evaluation.comparison import FOUND_SCORE
-from talisman.evaluation.detections import detect
 from talisman.fleet.labeling import label_studio
 from talisman.fleet.labeling.intake import Intake, take_labels
 from talisman.fleet.labeling.past_names import past_names
 from talisman.fleet.labeling.verdicts import ImportOptions
+from talisman.fleet.layout import FleetLayout
 from talisman.fleet.ledger.tables import boxes_by_image, images_in, labeled_dataset
 from talisman.fleet.ledger.transactions import open_ledger
 from talisman.media.inbox import scan_inbox
 from talisman.support.errors import TalismanError, unknown
 from talisman.support.parquet import read_table
 from talisman.support.progress import say
-from talisman.workspace.layout import Workspace
-from talisman.workspace.models import current_checkpoint, detector_config
 
 
-def _classes(workspace: Workspace) -> list[str]:
+def _classes(workspace: FleetLayout) -> list[str]:
     with open_ledger(workspace.ledger) as ledger:
         known = [name for batch in ledger.batches()[-1:] for name in batch.classes]
         return list(dict.fromkeys([*known, *labeled_dataset(ledger).classes]))
 
 
-def import_labels(workspace: Workspace, labels: Labels, options: ImportOptions) -> Intake:
+def import_labels(workspace: FleetLayout, labels: Labels, options: ImportOptions) -> Intake:
     """Enter labels for images that were handed out, or that are in the inbox."""
     classes = _classes(workspace)
     with open_ledger(workspace.ledger) as ledger:
@@ -43,13 +40,13 @@ def import_labels(workspace: Workspace, labels: Labels, options: ImportOptions) 
         return take_labels(ledger, labels, pool, classes, options, other_files)
 
 
-def _inbox(workspace: Workspace) -> tuple[pa.Table, list[tuple[str, str]]]:
+def _inbox(workspace: FleetLayout) -> tuple[pa.Table, list[tuple[str, str]]]:
     """The images that can take labels, and every (path, image id) that the inbox has or had.
 
     It is scanned afresh: a night may be rewriting the snapshot, and a name may have gone to another image.
     """
-    settings = workspace.fleet.inbox
-    sidecar = Path(workspace.resolve(settings.sidecar)) if settings.sidecar else None
+    settings = workspace.settings.inbox
+    sidecar = workspace.path(settings.sidecar)
     try:
         location = workspace.resolve(settings.location)
         images = scan_inbox(location, workspace.cache, settings.frame_seconds, sidecar).images
@@ -79,7 +76,7 @@ def _columns(file: Path, *names: str) -> list[list[str]]:
 
 
 def export_batch(
-    workspace: Workspace, batch: str | None, form: str, folder: Path | None, prelabels: bool
+    workspace: FleetLayout, batch: str | None, form: str, folder: Path | None, prelabels: bool
 ) -> tuple[Path, int]:
     """Write the batch's pending images for a labelling tool. By default the batch is the newest."""
     if form not in EXPORTERS:
@@ -98,9 +95,9 @@ def export_batch(
     return folder, handout.images.num_rows
 
 
-def pull_labels(workspace: Workspace) -> None:
+def pull_labels(workspace: FleetLayout) -> None:
     """Bring the ledger up to the Label Studio project's present state, if a server is named."""
-    with label_studio.connect(workspace.fleet.nightly.label_studio_project) as project:
+    with label_studio.connect(workspace.settings.nightly.label_studio_project) as project:
         if project:
             with open_ledger(workspace.ledger) as ledger:
                 known = {*ledger.images(), *ledger.handed_out()}
@@ -108,9 +105,9 @@ def pull_labels(workspace: Workspace) -> None:
             say(f"From Label Studio. {import_labels(workspace, labels, ImportOptions(pulled=True))}")
 
 
-def push_pending(workspace: Workspace) -> None:
+def push_pending(workspace: FleetLayout) -> None:
     """Give each pending image that has no task one, whichever night it is from."""
-    settings = workspace.fleet.nightly
+    settings = workspace.settings.nightly
     with label_studio.connect(settings.label_studio_project) as project:
         if not project:
             return
@@ -125,13 +122,13 @@ def push_pending(workspace: Workspace) -> None:
             say(f"Sent {len(unsent)} tasks to Label Studio")
 
 
-def _handout(workspace: Workspace, image_ids: Collection[str], prelabels: bool) -> Handout:
+def _handout(workspace: FleetLayout, image_ids: Collection[str], prelabels: bool) -> Handout:
     with open_ledger(workspace.ledger) as ledger:
         images, trained = rows_of(images_in(ledger, ["pending"]), image_ids), ledger.latest_model()
     boxes = {}
     if prelabels:
         boxes = boxes_by_image(
-            _model_boxes(workspace, current_checkpoint(workspace, trained.path if trained else None), images)
+            _model_boxes(workspace, workspace.checkpoint(trained.path if trained else None), images)
         )
         with open_ledger(workspace.ledger, write=True) as ledger:
             ledger.add_prelabels(boxes)
@@ -139,14 +136,8 @@ def _handout(workspace: Workspace, image_ids: Collection[str], prelabels: bool) 
     return Handout(images, list(dict.fromkeys([*_classes(workspace), *named])), boxes)
 
 
-def _model_boxes(workspace: Workspace, checkpoint: Path | None, images: pa.Table) -> pa.Table:
-    settings = workspace.settings
+def _model_boxes(workspace: FleetLayout, checkpoint: Path | None, images: pa.Table) -> pa.Table:
     if not checkpoint:
         raise TalismanError("Pre-labels come from a model, and there is none yet. Turn `prelabels` off.")
-    found = detect(
-        DetectorFiles(detector_config(workspace), checkpoint),
-        paths_of(images),
-        settings.device,
-        settings.precision,
-    )
+    found = workspace.detect(checkpoint, paths_of(images))
     return found.filter(pc.greater_equal(found["score"], FOUND_SCORE))

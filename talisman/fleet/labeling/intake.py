@@ -9,8 +9,8 @@ import pyarrow as pa
 from talisman.annotations.matching import Imported, match_images
 from talisman.annotations.records import Labels
 from talisman.data.tables import IMAGES, rows_of
-from talisman.fleet.labeling.merging import change, merged
 from talisman.fleet.labeling.verdicts import ImportOptions, Verdicts
+from talisman.fleet.ledger.merging import change, merged
 from talisman.fleet.ledger.rows import Label
 from talisman.fleet.ledger.tables import keep_images
 from talisman.fleet.ledger.transactions import Ledger

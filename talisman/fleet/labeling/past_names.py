@@ -5,15 +5,15 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from talisman.fleet.layout import FleetLayout
 from talisman.support.errors import TalismanError
 from talisman.support.parquet import read_table, write_table
-from talisman.workspace.layout import Workspace
 
 _COLUMNS = pa.schema([("path", pa.string()), ("image_id", pa.string())])
 _OVERWRITTEN = "overwritten.parquet"
 
 
-def past_names(workspace: Workspace) -> pa.Table:
+def past_names(workspace: FleetLayout) -> pa.Table:
     """The `path` and `image_id` of the last night's candidates, and of earlier ones that were overwritten."""
     tables = [_COLUMNS.empty_table()]
     for name in (_OVERWRITTEN, "locations/inbox.parquet"):
@@ -22,7 +22,7 @@ def past_names(workspace: Workspace) -> pa.Table:
     return pa.concat_tables(tables)
 
 
-def note_overwritten(workspace: Workspace, images: pa.Table) -> None:
+def note_overwritten(workspace: FleetLayout, images: pa.Table) -> None:
     """Call it with the inbox's images, before the catalog forgets the last night's."""
     past = past_names(workspace)
     present = images["image_id"].take(pc.index_in(past["path"], images["path"]))

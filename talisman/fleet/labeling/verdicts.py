@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from talisman.annotations.matching import Imported
 from talisman.annotations.records import Labels
-from talisman.fleet.labeling.merging import change, in_place, own_boxes, standing, verdict_of
+from talisman.fleet.ledger.merging import change, in_place, own_boxes, standing, verdict_of
 from talisman.fleet.ledger.rows import Label, LabelBox, State, Verdict
 from talisman.fleet.ledger.tables import boxes_by_image
 from talisman.fleet.ledger.transactions import Ledger

@@ -1,6 +1,6 @@
 """Yes and no to a pick, before anyone has boxed it. An answer never replaces a label."""
 
-from talisman.fleet.labeling.merging import merged
+from talisman.fleet.ledger.merging import merged
 from talisman.fleet.ledger.rows import Label, Region
 from talisman.fleet.ledger.transactions import Ledger
 

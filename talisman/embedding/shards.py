@@ -1,4 +1,4 @@
-"""Embedding shards on a Ray cluster, with one model per GPU or per worker."""
+"""Embedding shards of images, here or on a Ray cluster with one model per GPU or worker."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -6,14 +6,28 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from talisman.embedding.embeddings import write_shard
-from talisman.embedding.spec import Embedder, EmbedderSpec
+import numpy as np
+
+from talisman.embedding.regions import Regions
+from talisman.embedding.spec import EmbeddingSpec, Encoder
 from talisman.embedding.store import Store
 from talisman.support.errors import TalismanError
 
+SHARD_IMAGES = 128
+
+
+def write_shard(encoder: Encoder, store: Store, paths: Mapping[str, str]) -> None:
+    """`paths` are by image id."""
+    arrays = Regions.concatenate(list(encoder.embed(list(paths.values())))).columns()
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise TalismanError(
+            "The model's output is not finite. Check its weights, or set `precision` to fp32."
+        )
+    store.write(list(paths), arrays)
+
 
 @lru_cache(maxsize=1)
-def _embedder(spec: EmbedderSpec, fingerprint: str) -> Embedder:
+def _encoder(spec: EmbeddingSpec, fingerprint: str) -> Encoder:
     """Ray keeps a worker process between tasks, so each loads the model once."""
     if replace(spec).fingerprint != fingerprint:  # a copy, which has to hash the files here
         raise TalismanError(
@@ -23,17 +37,17 @@ def _embedder(spec: EmbedderSpec, fingerprint: str) -> Embedder:
 
 
 def _write_on_worker(
-    spec: EmbedderSpec, fingerprint: str, store: Store, paths: Mapping[str, str]
+    spec: EmbeddingSpec, fingerprint: str, store: Store, paths: Mapping[str, str]
 ) -> str | None:
     try:
-        write_shard(_embedder(spec, fingerprint), store, paths)
+        write_shard(_encoder(spec, fingerprint), store, paths)
     except TalismanError as error:
         return str(error)  # raised, it would reach the user wrapped in a traceback
     return None
 
 
 def write_shards_on_ray(
-    spec: EmbedderSpec, store: Store, shards: Iterable[Mapping[str, str]], address: str
+    spec: EmbeddingSpec, store: Store, shards: Iterable[Mapping[str, str]], address: str
 ) -> None:
     """A shard whose worker dies is run again elsewhere; writing one twice does no harm."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"

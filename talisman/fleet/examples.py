@@ -1,0 +1,73 @@
+"""Settle what a fleet looks for: its targets and their examples, from a file, the labels or a model's misses."""
+
+from collections import Counter
+
+import pyarrow as pa
+
+from talisman.data.split import draw_query
+from talisman.data.tables import Dataset
+from talisman.data.targets import Target, assume_slices
+from talisman.evaluation.comparison import FOUND_SCORE, found_scores
+from talisman.fleet.layout import FleetLayout
+from talisman.fleet.steps import fleet_labels
+from talisman.support.errors import TalismanError
+from talisman.support.files import write_json
+from talisman.support.progress import say
+from talisman.workspace.catalog import Catalog, write_dataset
+from talisman.workspace.layout import Step
+
+_EXAMPLES_PER_TARGET = 30
+
+
+def settle_examples(workspace: FleetLayout, _step: Step) -> None:
+    settings, catalog, checkpoint = workspace.settings, Catalog(workspace), workspace.given_checkpoint
+    detector = workspace.detector(checkpoint) if checkpoint else None
+    given, development = (catalog.read(workspace.data / name) for name in ("query", "misses"))
+    labeled, holdout = fleet_labels(workspace, Dataset.empty())
+    targets = [Target.parse(target) for target in settings.targets]
+    listed = Counter(
+        target.label for target in targets
+    )  # an example cannot stand for two slices of its class
+    given, source = assume_slices(given, [each for each in targets if listed[each.label] == 1]), labeled
+    if detector and len(development):
+        detections = detector.detect(development.paths, settings.device, settings.precision)
+        source = development.with_boxes(
+            development.boxes.filter(found_scores(development, detections) < FOUND_SCORE)
+        )
+        targets = targets or [Target(name) for name in source.classes]
+
+    examples = given.with_boxes(given.objects)
+    for target in targets:
+        if not target.objects(given).num_rows:
+            target.check(given.updated(labeled).updated(development).updated(holdout))
+        count = min(_EXAMPLES_PER_TARGET, target.objects(source).num_rows)
+        if count:
+            drawn = draw_query(source, [target], count, seed=0)
+            examples = Dataset(
+                examples.updated(drawn).images, pa.concat_tables([examples.boxes, drawn.boxes])
+            )
+    # A class in the query file is a target of its own, unless a listed target takes up those examples.
+    covered = {target.label for target in targets if target.objects(given).num_rows}
+    wanted = [
+        *targets,
+        *(Target(name) for name in given.with_boxes(given.objects).classes if name not in covered),
+    ]
+    targets = []
+    for target in dict.fromkeys(wanted):
+        count = target.objects(examples).num_rows
+        say(f"{target}: {count} examples")
+        targets += [target] * bool(count)
+    if not targets:
+        raise TalismanError(
+            "There is no example to look for; difficult and crowd boxes do not count. "
+            "Check `query`, `targets` and `misses`."
+        )
+    classes = [
+        *(detector.classes() if detector else []),
+        *labeled.classes,
+        *holdout.classes,
+        *examples.classes,
+    ]
+    write_dataset(workspace.data / "examples", examples)
+    write_json(workspace.data / "targets.json", [str(target) for target in targets])
+    write_json(workspace.data / "classes.json", list(dict.fromkeys(classes)))

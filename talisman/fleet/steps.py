@@ -1,0 +1,121 @@
+"""What a fleet's steps select from, train on and are scored on."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from talisman.data.tables import DETECTIONS, Dataset, among
+from talisman.data.targets import Target, assume_slices
+from talisman.evaluation.comparison import compare_models
+from talisman.fleet.layout import FleetLayout
+from talisman.search.query import Query
+from talisman.support.files import digest_file, read_json, write_json
+from talisman.support.own_files import is_own
+from talisman.support.parquet import FORMAT_VERSION
+from talisman.support.progress import say
+from talisman.workspace.catalog import Catalog
+from talisman.workspace.layout import Problem, Step, TrainingSet
+
+if TYPE_CHECKING:
+    from talisman.embedding.embeddings import Embeddings
+
+_UNUSED_SECONDS = 30 * 24 * 3600
+
+
+def fleet_labels(workspace: FleetLayout, returned: Dataset) -> tuple[Dataset, Dataset]:
+    """(Training set, holdout), given the labels that came back. They share no image and no video.
+
+    Without a `holdout`, the test split of `labeled` is the holdout, if it has another split too.
+    """
+    catalog = Catalog(workspace)
+    given, holdout = (catalog.read(workspace.data / name) for name in ("labeled", "holdout"))
+    test_ids = given.images["image_id"].filter(pc.equal(given.images["split"], "test")).to_pylist()
+    if not len(holdout) and len(test_ids) < len(given):
+        holdout = given.only(test_ids)
+    labeled = given.updated(returned)
+    same_video = among(labeled.images["video"], holdout.images["video"].drop_null().to_pylist())
+    return labeled.without(
+        [*holdout.image_ids, *labeled.images["image_id"].filter(same_video).to_pylist()]
+    ), holdout
+
+
+def problem(workspace: FleetLayout, step: Step) -> Problem:
+    catalog, snapshot, settings = Catalog(workspace), workspace.snapshot, workspace.settings
+    targets = [Target.parse(target) for target in read_json(workspace.data / "targets.json")]
+    returned, examples = catalog.read(snapshot / "labels"), catalog.read(workspace.data / "examples")
+    labeled, holdout = fleet_labels(workspace, returned)
+    pool, rejected, pending = (
+        catalog.read_images(snapshot / f"{name}.parquet") for name in ("pool", "rejected", "pending")
+    )
+    query = Query(
+        targets,
+        examples,
+        labeled,
+        rejected,
+        pending,
+        holdout.images,
+        served=read_json(snapshot / "served.json"),
+    )
+    if settings.select.grow_query:
+        query = query.with_hits(assume_slices(returned.without(examples.image_ids), targets))
+    return Problem(pool, query, settings.strategy, workspace.given_checkpoint, workspace.latest_checkpoint())
+
+
+def training_set(workspace: FleetLayout, step: Step) -> TrainingSet | None:
+    """Always from the model that was brought, so that the result depends on the labels alone."""
+    folder, given = workspace.run(step) / "model", workspace.given_checkpoint
+    returned = Catalog(workspace).read(workspace.snapshot / "labels")
+    dataset, _ = fleet_labels(workspace, returned)
+    folder.mkdir(parents=True, exist_ok=True)
+    if not dataset.classes or (given and not len(returned)):
+        say("No boxes have come back yet, so there is nothing to train on")
+        return None
+    start_from = given if workspace.settings.retrain.start == "previous" else None
+    return TrainingSet(dataset, dataset.classes, start_from, bool(start_from), folder / "model.pth")
+
+
+def evaluate(workspace: FleetLayout, step: Step) -> None:
+    folder, in_use = workspace.run(step), workspace.latest_checkpoint()
+    holdout = fleet_labels(workspace, Dataset.empty())[1].without(
+        Catalog(workspace).read(workspace.data / "examples").image_ids
+    )
+    comparison = {}
+    if len(holdout) and (folder / "model/model.pth").exists():
+        targets = [
+            Target.parse(target)
+            for target in dict.fromkeys(
+                [*read_json(workspace.data / "targets.json"), *workspace.settings.targets]
+            )
+        ]
+        if in_use and (not in_use.exists() or in_use.stem == digest_file(folder / "model/model.pth")):
+            in_use = workspace.given_checkpoint  # it is no use to compare a model with itself
+        before = workspace.detect(in_use, holdout.paths) if in_use else DETECTIONS.empty_table()
+        after = workspace.detect(folder / "model/model.pth", holdout.paths)
+        comparison = compare_models(
+            holdout, before, after, targets, workspace.settings.evaluate.interpolation
+        )
+    write_json(folder / "metrics.json", {"format": FORMAT_VERSION, **comparison})
+
+
+def evict_unused_shards(embeddings: "Embeddings", problem: Problem, new_shards: set[str]) -> None:
+    """Shards that nothing has needed for a month go, but only as fast as new ones take their place.
+
+    So the store of an inbox that is cleared stops growing, and an inbox that is away loses nothing.
+    """
+    folder, query = Path(embeddings.store.location), problem.query
+    needed = [problem.pool, query.examples.images, query.labeled_sample().images, query.rejected]
+    for shard, _, _ in embeddings.index.locate(pa.concat_tables(needed)["image_id"]):
+        (folder / shard).touch()  # a shard's time says when it was last needed
+    last_needed = {file: file.stat().st_mtime for file in folder.parent.glob("*/*.parquet")}
+    unused = [file for file, moment in last_needed.items() if moment < time.time() - _UNUSED_SECONDS]
+    unused = sorted(filter(is_own, unused), key=last_needed.__getitem__)
+    carried_over = folder.parent / "replaced-bytes.json"
+    allowance = read_json(carried_over) if carried_over.exists() else 0
+    allowance += sum((folder / shard).stat().st_size for shard in new_shards)
+    while unused and (size := unused[0].stat().st_size) <= allowance:
+        unused.pop(0).unlink()
+        allowance -= size
+    write_json(carried_over, allowance if unused else 0)

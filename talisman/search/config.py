@@ -1,0 +1,38 @@
+"""How to select: one set of settings for `params.yaml`'s `select`, the command line and Python."""
+
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+from pydantic import Field
+from ruamel.yaml import YAMLError
+
+from talisman.support.errors import TalismanError
+from talisman.support.sections import Count, Section
+from talisman.support.yaml_text import parse_yaml
+
+DUPLICATE_THRESHOLD = 0.8
+
+
+class SelectionConfig(Section):
+    """The settings templates say what each does."""
+
+    budget: Count = 100
+    eta: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1.0
+    grow_query: bool = True
+    duplicate_threshold: Annotated[float, Field(gt=0, le=1)] | None = DUPLICATE_THRESHOLD
+    caps: dict[str, Count] = {}
+    min_similarity: Annotated[float, Field(ge=-1, le=1)] | None = None
+    matcher: str | None = None  # None: the one that suits the encoder
+
+    @classmethod
+    def from_options(cls, options: Sequence[str]) -> Self:
+        """From `NAME=VALUE` texts, whose values are written as in `params.yaml`."""
+        try:
+            pairs = (option.partition("=") for option in options)
+            return cls.checked(
+                {name.strip(): parse_yaml(value, "safe") for name, _, value in pairs}, "--select"
+            )
+        except YAMLError as error:
+            raise TalismanError(
+                f"--select takes NAME=VALUE, as in `caps={{video: 2}}`, not {options}."
+            ) from error

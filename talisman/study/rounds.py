@@ -1,0 +1,57 @@
+"""Running a study's rounds. DVC decides which stages have work to do."""
+
+from talisman.reporting.summaries import markdown_table, points
+from talisman.study.layout import StudyLayout
+from talisman.study.settings import Round
+from talisman.support.files import read_json
+from talisman.workspace.create import update_settings
+from talisman.workspace.layout import Observer
+from talisman.workspace.runner import outdated, reproduce
+
+
+def next_round(workspace: StudyLayout, observer: Observer) -> int:
+    """The first that is unfinished, or one after those listed."""
+    reproduce(workspace, ["fingerprint"], observer)
+    stale, listed = outdated(workspace), len(workspace.settings.rounds)
+    return max(
+        1, next((n for n in range(listed + 1) if stale.intersection(_stages(workspace, n))), listed + 1)
+    )
+
+
+def list_rounds(workspace: StudyLayout, count: int) -> None:
+    """Have `params.yaml` list at least that many."""
+    if count > len(workspace.settings.rounds):
+        update_settings(
+            workspace.root, {"rounds": [Round.number(n).model_dump() for n in range(1, count + 1)]}
+        )
+
+
+def run_through(workspace: StudyLayout, last: int, observer: Observer) -> None:
+    for number in range(last + 1):
+        reproduce(workspace, ["fingerprint"] * (not number) + _stages(workspace, number), observer)
+        observer.summary(f"round-{number}", round_summary(workspace, number))
+
+
+def _stages(workspace: StudyLayout, number: int) -> list[str]:
+    names = ("embed", "select", "label", "train", "evaluate") if number else ("split", "train", "evaluate")
+    return ["ingest"] * (not number) + [
+        step.stage(name) for step in workspace.steps(number) for name in names
+    ]
+
+
+def round_summary(workspace: StudyLayout, number: int) -> str:
+    rows = []
+    for step in workspace.steps(number):
+        metrics = read_json(workspace.run(step) / "metrics.json")
+        picked = [metrics["target_images_picked"], metrics["target_objects_picked"]]
+        rows.append(
+            [
+                step.seed,
+                step.strategy or "seed set",
+                *picked,
+                points(metrics["target_ap"]),
+                points(metrics["map"]),
+            ]
+        )
+    header = ["seed", "strategy", "target images picked", "target objects picked", "target AP", "mAP"]
+    return f"## Round {number}\n\n{markdown_table(header, rows)}\n"

@@ -1,0 +1,24 @@
+"""DVC's command line, silent but for the stages' own output, with its errors left for the runner."""
+
+import logging
+import sys
+
+from dvc.cli import main
+
+from talisman.support.errors import leave_error
+
+
+class _Errors(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        causes, error = [record.getMessage()], record.exc_info and record.exc_info[1]
+        while error:
+            causes, error = [*causes, str(error)], error.__cause__
+        leave_error(
+            f"DVC stopped: {': '.join(filter(None, causes))}. Finished work is kept; run again to continue."
+        )
+
+
+if __name__ == "__main__":
+    for name in ("dvc", "dvc_objects", "dvc_data"):
+        logging.getLogger(name).handlers = [_Errors(logging.ERROR)]
+    sys.exit(main())

@@ -1,0 +1,78 @@
+"""A workspace's `embed` and `select` steps, as a `Miner` and a `Search`."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from talisman.embedding.spec import ENCODERS, PROPOSERS
+from talisman.search.miner import Miner
+from talisman.selection.strategies import STRATEGIES
+from talisman.support.files import digest_values, write_json
+from talisman.support.parquet import FORMAT_VERSION, write_table
+from talisman.support.progress import say
+from talisman.workspace.layout import Problem, Step, Workspace
+
+
+def miner_for(workspace: Workspace, problem: Problem) -> Miner:
+    """A detector that only proposes regions is the first one, so that retraining leaves the store valid."""
+    settings, embed, query = workspace.settings, workspace.settings.embed, problem.query
+    checkpoint: Path | None = problem.first_model if PROPOSERS[embed.regions].reads_detector else None
+    if ENCODERS[embed.embedder].reads_detector or STRATEGIES[problem.strategy].reads == "detector":
+        checkpoint = problem.latest_model
+    return Miner(
+        problem.pool,
+        workspace.root,
+        embedder=embed.embedder,
+        store=workspace.store_root,
+        ray_address=settings.store.ray_address,
+        known=pa.concat_tables([query.labeled_sample().images, query.examples.images]),
+        detector=checkpoint and workspace.detector(checkpoint),
+        proposer=embed.regions,
+        regions_kept=embed.regions_kept,
+        model=workspace.backbone,
+        image_size=embed.image_size,
+        device=settings.device,
+        precision=settings.precision,
+    )
+
+
+def embed(workspace: Workspace, step: Step) -> None:
+    """Fill the store. The out is only a manifest: embeddings are too big for DVC."""
+    problem, fingerprint = workspace.problem(step), None
+    if (reads := STRATEGIES[problem.strategy].reads) != "nothing":
+        embeddings, query = miner_for(workspace, problem).embeddings(problem.strategy), problem.query
+        fingerprint, stored_before = embeddings.spec.fingerprint, set(embeddings.index.shards)
+        if (
+            embeddings.ensure(problem.pool) and reads == "similarity"
+        ):  # the model is loaded, so `select` need not
+            embeddings.ensure(pa.concat_tables([query.labeled_sample().images, query.examples.images]))
+            for boxed in filter(
+                lambda each: len(each.boxes), [query.examples, *map(query.labeled_objects, query.targets)]
+            ):
+                embeddings.of_boxes(boxed)
+        if not workspace.settings.store.location:  # any other store may have other users
+            workspace.evict(embeddings, problem, set(embeddings.index.shards) - stored_before)
+    ids = problem.pool.select(["image_id"]).combine_chunks().to_batches(10_000)
+    manifest = {
+        "format": FORMAT_VERSION,
+        "fingerprint": fingerprint,
+        "images": problem.pool.num_rows,
+        "image_ids": digest_values([digest_values(batch.to_pydict()) for batch in ids]),
+    }
+    write_json(workspace.run(step) / "embeddings.json", manifest)
+
+
+def select(workspace: Workspace, step: Step) -> None:
+    """Write the step's `picks.parquet`, and the examples that they matched."""
+    problem, config = workspace.problem(step), workspace.settings.select.model_dump()
+    search = miner_for(workspace, problem).search(
+        problem.query, strategy=problem.strategy, seed=[step.seed, step.round], **config
+    )
+    picks = search.next()
+    write_table(workspace.run(step) / "picks.parquet", picks, search.account.notes())
+    write_json(workspace.run(step) / "examples.json", search.examples)
+    for line in [
+        f"{problem.strategy} picked {len(picks)} of {len(problem.pool):,} images",
+        *search.account.lines(),
+    ]:
+        say(line)
