@@ -17,7 +17,7 @@ install: .venv/installed
 
 demo: install
 	test -f data/demo/labels/det_val.json || python -m talisman.data.synthetic data/demo
-	talisman run
+	TALISMAN_WORDS=0 talisman run
 
 test: lint
 	pytest --numprocesses 2 --dist worksteal --durations 10

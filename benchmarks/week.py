@@ -13,13 +13,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from benchmarks import support
+from benchmarks.support import BIN, batches, dvc, run, talisman, wait_for
 from talisman.annotations.reading import read_dataset
 from talisman.data.split import draw_query, shuffled
 from talisman.data.tables import Dataset
 from talisman.data.targets import Target
 from talisman.workspace.create import update_settings
-from tests import support
-from tests.support import BIN, batches, dvc, run, status, talisman, wait_for
 
 
 def ledger_rows(fleet: Path) -> set[str]:
@@ -110,7 +110,7 @@ def live_the_week(
     assert (ledger_rows(fleet), batches(fleet)) == (kept, published)
     picked = [image_id for batch in published for image_id in batch]
     assert len(picked) == len(set(picked)) >= 4 * budget
-    counts = status(fleet)
+    counts = json.loads(talisman(fleet, "status", "--json"))
     assert counts["labeled"] == len(published) * (budget * 2 // 3) == len(picked) - counts["pending"]
     print(talisman(fleet, "status"), talisman(fleet, "why", picked[-1]), talisman(fleet, "report"), sep="\n")
     return fleet

@@ -11,6 +11,7 @@ from tests.support import CONFIG, ROOT, dvc, make_fleet, make_study, talisman
 
 # Tests run two at a time on two cores, where more threads only fight.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["TALISMAN_WORDS"] = "0"  # their model is large and slow to load; the tests of words ask for it
 for inherited in ("PREFECT_API_URL", "LABEL_STUDIO_URL", "PYTHONDONTWRITEBYTECODE"):
     os.environ.pop(inherited, None)
 

@@ -134,7 +134,7 @@ def test_the_wheel_runs_a_round_with_no_server_and_connects_only_to_loopback(
     installed, street_folder, finished_study, tmp_path
 ):
     folder, log = tmp_path / "study", tmp_path / "connections"
-    make_study(folder, street_folder, installed)
+    make_study(folder, street_folder, lambda at, *arguments: run(at, installed, *arguments))
     env = {"CONNECTION_LOG": str(log), "PATH": os.defpath, "CI": ""}  # some tools keep quiet in CI only
     assert "report.html" in run(folder, installed, "run", env=env)
     assert (folder / "runs/s0/gcmi/r1/model.pth").read_bytes() == (
