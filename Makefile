@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+PYTEST := pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export PATH := $(BIN):$(PATH)
 export DVC_NO_ANALYTICS := 1
 
-.PHONY: install demo test lint test-label-studio label-studio
+.PHONY: install demo test test-quick golden lint test-label-studio label-studio test-datumaro
 
 install: .venv/installed
 
@@ -20,7 +21,15 @@ demo: install
 	TALISMAN_WORDS=0 talisman run
 
 test: lint
-	pytest --numprocesses 2 --dist worksteal --durations 10
+	$(PYTEST) --durations 10
+
+# Every test that starts no CLI, DVC, Prefect or Ray process.
+test-quick: install
+	$(PYTEST) --quick
+
+# After raising a stage's version in talisman/workspace/stages.py.
+golden: install
+	pytest tests/released/test_golden.py --record-golden
 
 # Neither mypy nor import-linter can follow the mapping of four folders onto one package, so they are shown the mapped tree.
 lint: install
@@ -41,3 +50,11 @@ label-studio: .venv-label-studio/bin/label-studio
 
 test-label-studio: .venv-label-studio/bin/label-studio
 	pytest tests/fleet/test_label_studio.py
+
+# So does Datumaro, through which CVAT reads and writes datasets.
+.venv-datumaro/bin/datum: | install
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-datumaro
+	$(BIN)/uv pip install --quiet --python .venv-datumaro/bin/python --overrides overrides.txt datumaro opencv-python-headless
+
+test-datumaro: .venv-datumaro/bin/datum
+	pytest tests/fleet/test_exports.py

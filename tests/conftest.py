@@ -9,6 +9,8 @@ from filelock import FileLock
 
 from tests.support import CONFIG, ROOT, dvc, make_fleet, make_study, talisman
 
+pytest_plugins = ["tests.choosing"]
+
 # Tests run two at a time on two cores, where more threads only fight.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["TALISMAN_WORDS"] = "0"  # their model is large and slow to load; the tests of words ask for it

@@ -3,33 +3,56 @@
 import json
 import re
 import shutil
+import sys
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from benchmarks import support
 from benchmarks.support import (  # noqa: F401  (the tests take these from here)
     BIN,
     CONFIG,
     all_ended,
     batches,
-    dvc,
     free_port,
     listens,
-    make_study,
     picked_ids,
     run,
     serving,
     stage_process,
     started,
-    talisman,
     wait_for,
     write_coco,
 )
 from talisman.data.split import draw_query
 from talisman.data.targets import Target
+from talisman.workspace.create import update_settings
+from tests import warm
 
 ROOT = Path(__file__).parent.parent
+TINY = ROOT / "tests/tiny_detector.py"
+ROUNDS = [sys.executable, ROOT / "tests/run_rounds.py"]
+
+
+def talisman(folder, *arguments, **options):
+    return warm.run(folder, BIN / "talisman", *arguments, **options)
+
+
+def dvc(folder, *arguments, **options):
+    return warm.run(folder, BIN / "dvc", *arguments, **options)
+
+
+def run_rounds(folder, **options):
+    """`talisman run`, less Prefect."""
+    return warm.run(folder, *ROUNDS, **options)
+
+
+def make_study(folder, dataset, command=talisman):
+    """With a detector that learns nothing."""
+    support.make_study(folder, dataset, command)
+    shutil.copy(TINY, folder / "tiny.py")
+    update_settings(folder, {"detector": {"config": "tiny.py"}})
 
 
 def stages_run(output):

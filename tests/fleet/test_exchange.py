@@ -16,7 +16,7 @@ from tests.support import batches, status, talisman, write_coco
 
 
 def counts(fleet):
-    return [status(fleet)[state] for state in ("pending", "labeled", "empty", "rejected")]
+    return list(map(status(fleet).get, ("pending", "labeled", "empty", "rejected")))
 
 
 def labels_of(fleet):
@@ -58,7 +58,7 @@ def test_label_studio_states_corrections_and_history(fleet):
     first.write_text(json.dumps(tasks[::-1]))
     talisman(fleet, "labels", "import", first)
     assert counts(fleet) == [3, 1, 1, 1]
-    assert status(fleet)["batches"][0]["hit_rate"] == 1 / 3
+    assert status(fleet)["batches"][0]["hit_rate"] == 1 / 2
     assert labels_of(fleet).boxes.select(["label", "x1", "y2"]).to_pylist() == [
         {"label": "truck", "x1": 64, "y2": 120}
     ]

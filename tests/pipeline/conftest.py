@@ -8,7 +8,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from talisman.workspace.create import update_settings
-from tests.support import BIN, CONFIG, batches, picked_ids, run, talisman, write_coco
+from tests import warm
+from tests.support import BIN, TINY, batches, picked_ids, run_rounds, talisman, write_coco
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Midway:
         )
 
     def select(self, **options):
-        return run(self.folder, *self.selecting, **options)
+        return warm.run(self.folder, *self.selecting, **options)
 
     def picks(self, folder=None):
         folder = folder or self.folder
@@ -51,7 +52,7 @@ def labels_back(shared, first_night, street):
             shutil.copy(street.paths[image_id], folder / "inbox")
         write_coco(folder / "holdout.json", street.only(street.image_ids[-4:]))
         update_settings(
-            folder, {"holdout": "holdout.json", "detector": {"config": CONFIG}, "train": {"epochs": 1}}
+            folder, {"holdout": "holdout.json", "detector": {"config": str(TINY)}, "train": {"epochs": 1}}
         )
 
     return shared("labels back", build)
@@ -59,9 +60,7 @@ def labels_back(shared, first_night, street):
 
 @pytest.fixture(scope="session")
 def retrained(shared, labels_back):
-    return shared(
-        "retrained", lambda folder: talisman(shutil.copytree(labels_back, folder, symlinks=True), "run")
-    )
+    return shared("retrained", lambda folder: run_rounds(shutil.copytree(labels_back, folder, symlinks=True)))
 
 
 @pytest.fixture(params=["study", "fleet"])

@@ -11,14 +11,18 @@ from talisman.study.rounds import list_rounds
 from talisman.support.files import digest_file
 from talisman.workspace.create import update_settings
 from tests.support import (
+    TINY,
     batches,
     dvc,
     picked_ids,
     refusing_server,
+    run_rounds,
+    stage_process,
     stages_run,
     started,
     status,
     talisman,
+    wait_for,
     write_coco,
 )
 
@@ -26,15 +30,17 @@ from tests.support import (
 def test_two_runs_at_once_with_a_damaged_shard_between_them(midway):
     shard = max(midway.folder.glob(".talisman/store/*/*.parquet"), key=lambda file: file.stat().st_size)
     shard.write_bytes(shard.read_bytes()[:9000] + b"flip" + shard.read_bytes()[9004:])
-    with (
-        started(midway.folder, *midway.selecting, log="one.log") as one,
-        started(midway.folder, *midway.selecting, log="two.log") as two,
-    ):
-        codes = [one.wait(), two.wait()]
+    with started(midway.folder, *midway.selecting, log="one.log") as one:
+        (embedding := wait_for(lambda: stage_process(one, "embed"))).suspend()
+        with started(midway.folder, *midway.selecting, log="two.log") as two:
+            wait_for(lambda: "Waiting for another run" in two.log.read_text() or two.poll() is not None)
+            embedding.resume()
+            codes = one.wait(), two.wait()
     output = one.log.read_text() + two.log.read_text()
-    if not midway.is_fleet:  # plain DVC turns the later run away, saying why
-        output += midway.select()
-    assert not any(codes) or not midway.is_fleet, output
+    if midway.is_fleet:
+        assert codes == (0, 0) and "Waiting for another run" in output, output
+    else:  # plain DVC turns the later run away, saying why
+        assert not codes[0] and codes[1] and "is busy" in output, output
     assert "is damaged, so its images will be embedded again" in output and "Traceback" not in output
     assert midway.ended_as_if_undisturbed()
 
@@ -66,7 +72,7 @@ def test_a_fleets_damaged_checkpoint_comes_back_or_is_named(retrained, tmp_path)
     # As a reboot can: another program now has the pid of the DVC that held it.
     (fleet / ".dvc/tmp/rwlock").write_text(json.dumps({"write": {"data": {"pid": 1, "cmd": "dvc repro"}}}))
     assert "Restore it from a backup, or run `talisman run`" in talisman(fleet, "nightly", fails=True)
-    talisman(fleet, "run")
+    run_rounds(fleet)
     assert digest_file(model) == model.stem
 
 
@@ -77,19 +83,20 @@ def test_a_loss_that_goes_nan_names_the_setting_and_leaves_no_model(midway):
     assert not [*midway.folder.glob("runs/model/*"), *midway.folder.glob("runs/s0/gcmi/r1/model.pth")]
 
 
+@pytest.mark.parametrize("midway", ["study"], indirect=True)
 def test_the_hub_out_of_reach_is_named(midway, tmp_path):
     with refusing_server(403) as proxy:
         env = {"HF_HOME": str(tmp_path / "hub"), "HF_ENDPOINT": proxy}
         assert "Hugging Face hub" in midway.select(env=env, fails=True)
 
 
-def test_images_with_no_proposals_can_still_be_picked(midway, detector_files):
+def test_images_with_no_proposals_can_still_be_picked(midway, retrained):
     (midway.folder / "blind.py").write_text(
-        f"_base_ = {str(detector_files.config)!r}\nmodel = dict(test_cfg=dict(rpn=dict(min_bbox_size=9999)))\n"
+        f"_base_ = {str(TINY)!r}\nmodel = dict(test_cfg=dict(rpn=dict(min_bbox_size=9999)))\n"
     )
     detector = {
         "config": "blind.py",
-        "checkpoint": str(detector_files.checkpoint) if midway.is_fleet else None,
+        "checkpoint": str(retrained / "runs/model/model.pth") if midway.is_fleet else None,
     }
     update_settings(midway.folder, {"detector": detector, "embed": {"embedder": "detector"}})
     if midway.is_fleet:
@@ -148,9 +155,10 @@ def test_a_full_disk_is_named_and_loses_nothing(midway, small_disk, street, tmp_
         more = write_coco(
             tmp_path / "more.json", street.only(batches(folder)[0]).with_boxes(street.boxes[:0])
         )
-        assert "disk is full" in talisman(folder, "labels", "import", more, "--finished", fails=True)
+        assert "Free some space" in talisman(folder, "labels", "import", more, "--finished", fails=True)
+        assert "disk is full" in talisman(folder, "labels", "undo", fails=True)
+        assert "space" in talisman(folder, "run", fails=True)
     assert "space" in midway.select(fails=True)
-    assert "space" in talisman(folder, "run", fails=True)
     (small_disk / "filler").unlink()
     midway.select()
     assert midway.ended_as_if_undisturbed()

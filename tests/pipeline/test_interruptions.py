@@ -9,10 +9,12 @@ from itertools import cycle
 
 from tests.support import (
     BIN,
+    ROUNDS,
     all_ended,
     batches,
     dvc,
     picked_ids,
+    run_rounds,
     stage_process,
     started,
     status,
@@ -55,8 +57,8 @@ def test_a_fleet_interrupted_in_every_stage_ends_the_same(labels_back, retrained
     for stage, how in zip(["fingerprint", "snapshot", "ingest", "query", "embed", "select"], cycle(WAYS)):
         assert "Traceback" not in interrupt(fleet, [BIN / "talisman", "nightly"], stage, how)
     assert "Traceback" not in interrupt(fleet, [BIN / "talisman", "run"], "train", "ctrl-c")
-    interrupt(fleet, [BIN / "talisman", "run"], "evaluate", "kill the command")
-    assert "Training on" not in talisman(fleet, "run")
+    interrupt(fleet, ROUNDS, "evaluate", "kill the command")
+    assert "Training on" not in run_rounds(fleet)
     assert batches(fleet) == batches(retrained)
     assert status(fleet) == status(retrained)
     (model,), (undisturbed,) = (folder.glob("ledger/models/*.pth") for folder in (fleet, retrained))

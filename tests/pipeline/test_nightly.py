@@ -14,7 +14,7 @@ from talisman.kinds import open_workspace
 from talisman.media.inbox import scan_inbox
 from talisman.support.files import digest_file
 from talisman.workspace.create import update_settings
-from tests.support import batches, dvc, status, talisman, write_clip, write_coco
+from tests.support import CONFIG, TINY, batches, dvc, status, talisman, write_clip, write_coco
 
 
 def test_a_half_written_file_waits_and_too_many_pending_hold_the_batch(fleet, street):
@@ -82,8 +82,8 @@ def test_a_night_heeds_new_settings_and_why_explains_what_it_left(fleet, street)
 def test_a_clearly_worse_model_is_kept_but_not_adopted(labels_back, detector_files, street, tmp_path):
     fleet = shutil.copytree(labels_back, tmp_path / "fleet", symlinks=True)
     write_coco(fleet / "holdout.json", street.only(street.image_ids[-16:]))
-    forgetful = {"detector": {"checkpoint": str(detector_files.checkpoint)}, "retrain": {"start": "scratch"}}
-    update_settings(fleet, forgetful)
+    in_use = {"config": CONFIG, "checkpoint": str(detector_files.checkpoint)}
+    update_settings(fleet, {"detector": in_use, "retrain": {"start": "scratch"}})
     dvc(fleet, "repro", "evaluate")
     model = keep_model(open_workspace(fleet))
     assert "kept but not adopted" in model_summary(model)
@@ -147,7 +147,7 @@ def test_with_no_model_a_round_trains_one_and_query_images_never_count(fleet, st
     holdout = write_coco(fleet / "holdout.json", street.only([*street.image_ids[-4:], *query]))
     update_settings(
         fleet,
-        {"holdout": str(holdout), "detector": {"config": "faster_rcnn_r18_192"}, "train": {"epochs": 1}},
+        {"holdout": str(holdout), "detector": {"config": str(TINY)}, "train": {"epochs": 1}},
     )
     talisman(fleet, "labels", "import", write_coco(fleet / "back.json", street.only(batches(fleet)[0])))
     dvc(fleet, "repro", "evaluate")

@@ -4,8 +4,8 @@ import json
 import os
 import shutil
 import sys
-import sysconfig
 import zipfile
+from pathlib import Path
 
 import httpx
 import pytest
@@ -32,41 +32,46 @@ from tests.support import (
 )
 
 
-def prefect(folder, env, *arguments):
-    return run(folder, BIN / "prefect", *arguments, env=env)
-
-
 def listed(env, kind):
     return httpx.post(f"{env['PREFECT_API_URL']}/{kind}/filter", json={}).json()
 
 
-def run_across_a_server_restart(folder, serve, env, deployment):
-    prefect(folder, env, "deployment", "run", deployment)
-    wait_for(lambda: stage_process(serve, "select"))
+def start(env, deployment):
+    """As `prefect deployment run` does, which test_week.py uses. Returns the flow run's URL."""
+    api = env["PREFECT_API_URL"]
+    known_as = httpx.get(f"{api}/deployments/name/{deployment}").json()["id"]
+    created = httpx.post(f"{api}/deployments/{known_as}/create_flow_run", json={}, timeout=60)
+    return f"{api}/flow_runs/{created.json()['id']}"
+
+
+def end_of(flow_run):
+    ends = {"COMPLETED", "FAILED", "CRASHED", "CANCELLED"}
+    return wait_for(lambda: ends & {httpx.get(flow_run, timeout=60).json()["state_type"]}, 300, 1).pop()
+
+
+def restart_the_server(serve, env):
     (server,) = (child for child in serve.children() if "talisman.flows.server" in child.cmdline())
     server.kill()
     all_ended([server])
     wait_for(lambda: answers(env["PREFECT_API_URL"]), every=0.5)
-    ended = {"COMPLETED", "FAILED", "CRASHED"}
-    assert wait_for(lambda: ended & {each["state_type"] for each in listed(env, "flow_runs")}, 300, 1) == {
-        "COMPLETED"
-    }
 
 
 def cancel_during_training(folder, serve, env):
     settings = (folder / "params.yaml").read_bytes()
-    update_settings(folder, {"train": {"epochs": 500}})
-    prefect(folder, env, "deployment", "run", "talisman/round")
+    update_settings(folder, {"train": {"epochs": 5000}})
+    flow_run = start(env, "talisman/round")
     training = wait_for(lambda: stage_process(serve, "train"), every=0.5)
-    (running,) = (each["id"] for each in listed(env, "flow_runs") if each["state_type"] == "RUNNING")
-    prefect(folder, env, "flow-run", "cancel", running)
+    run(folder, BIN / "prefect", "flow-run", "cancel", flow_run.rpartition("/")[2], env=env)
     assert all_ended([training])
     (folder / "params.yaml").write_bytes(settings)
 
 
-def test_a_served_study_adds_a_round_outlives_its_server_and_can_be_cancelled(study, tmp_path):
+def test_a_served_study_adds_a_round_and_outlives_its_server(study, tmp_path):
     with serving(study, tmp_path) as (serve, env):
-        run_across_a_server_restart(study, serve, env, "talisman/round")
+        flow_run = start(env, "talisman/round")
+        wait_for(lambda: stage_process(serve, "select"))
+        restart_the_server(serve, env)
+        assert end_of(flow_run) == "COMPLETED"
         assert len(open_workspace(study).settings.rounds) == 2
         assert json.loads((study / "runs/s0/gcmi/r2/metrics.json").read_text())["images_picked"] == 5
         wait_for(
@@ -75,16 +80,14 @@ def test_a_served_study_adds_a_round_outlives_its_server_and_can_be_cancelled(st
         assert any("target_ap" in log["message"] for log in listed(env, "logs"))
         (summary,) = (each["data"] for each in listed(env, "artifacts") if each["key"] == "round-2")
         assert "| 0 | gcmi |" in summary
-        assert stages_run(dvc(study, "repro")) == set()
-        cancel_during_training(study, serve, env)
     assert stages_run(dvc(study, "repro")) == set()
 
 
-def test_a_served_fleet_can_be_cancelled_and_outlives_its_server(labels_back, retrained, tmp_path):
+def test_a_served_fleet_can_be_cancelled_and_shares_its_server_with_another(labels_back, retrained, tmp_path):
     fleet = shutil.copytree(labels_back, tmp_path / "fleet", symlinks=True)
     with serving(fleet, tmp_path) as (serve, env):
         cancel_during_training(fleet, serve, env)
-        run_across_a_server_restart(fleet, serve, env, "talisman-nightly/nightly")
+        assert end_of(start(env, "talisman-nightly/nightly")) == "COMPLETED"
         second = shutil.copytree(labels_back, tmp_path / "second", symlinks=True)
         with started(second, BIN / "talisman", "serve", env=env) as other:
             wait_for(lambda: "deployment run talisman/round-" in other.log.read_text())
@@ -124,7 +127,7 @@ def installed(tmp_path):
         wheel,
     )
     packages = next(home.glob("lib/*/site-packages"))
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (packages / "borrowed.pth").write_text(str(Path(httpx.__file__).parents[1]))
     shutil.copy(ROOT / "tests/pipeline/watch_connections.py", packages)
     (packages / "watch.pth").write_text("import watch_connections")
     return home / "bin/talisman"
@@ -142,9 +145,6 @@ def test_the_wheel_runs_a_round_with_no_server_and_connects_only_to_loopback(
     ).read_bytes()
     assert set(log.read_text().split()) - {"localhost", "::1"} == {"127.0.0.1"}
 
-    update_settings(folder, {"targets": ["unicorn"]})
-    assert "Unknown target class 'unicorn'" in run(folder, installed, "run", fails=True)
-
 
 def test_a_server_that_does_not_answer_is_named(study):
     with refusing_server(404) as other:
@@ -154,20 +154,56 @@ def test_a_server_that_does_not_answer_is_named(study):
             )
 
 
-def test_a_named_server_that_goes_away_in_a_run_is_named(fleet, tmp_path):
-    port = free_port()
-    env = {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api", "PREFECT_HOME": str(tmp_path / "prefect")}
-    env |= {
-        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-        "DO_NOT_TRACK": "1",
-        "PREFECT_CLIENT_MAX_RETRIES": "0",
-    }
-    with started(tmp_path, sys.executable, "-m", "talisman.flows.server", port, env=env) as server:
+@pytest.fixture(scope="module")
+def named_server(tmp_path_factory):
+    """Its process, and the environment that names it."""
+    home, port = tmp_path_factory.mktemp("prefect"), free_port()
+    env = {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api", "PREFECT_HOME": str(home)}
+    env |= {"PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1"}
+    with started(home, sys.executable, "-m", "talisman.flows.server", port, env=env) as server:
         wait_for(lambda: answers(env["PREFECT_API_URL"]), every=0.5)
-        with started(fleet, BIN / "talisman", "nightly", env=env) as night:
-            wait_for(lambda: stage_process(night, "fingerprint"), every=0.01)
-            server.kill()
-            assert night.wait(120) == 1
+        yield server, env
+
+
+def test_a_night_is_the_same_with_and_without_a_server(named_server, labels_back, tmp_path):
+    def night(name, env):
+        fleet = shutil.copytree(labels_back, tmp_path / name, symlinks=True)
+        lines = talisman(fleet, "nightly", env=env).replace(str(fleet), "FLEET").splitlines()
+        return batches(fleet), [line for line in lines if not line.endswith(" s left")]
+
+    _, env = named_server
+    picked, lines = night("alone", None)
+    assert len(picked) == 2 and lines[-1].startswith("Batch of 6")
+    assert night("served", env) == (picked, lines)
+    assert "select" in wait_for(lambda: {task["name"] for task in listed(env, "task_runs")} & {"select"})
+
+
+def test_a_mistake_in_a_flow_is_one_message(named_server, study):
+    update_settings(study, {"targets": ["unicorn"]})
+    assert "Unknown target class 'unicorn'" in talisman(study, "run", env=named_server[1], fails=True)
+
+
+def test_nightly_runs_from_a_work_pool(named_server, fleet, street, tmp_path):
+    prefect_file = fleet / "prefect.yaml"
+    prefect_file.write_text(prefect_file.read_text().rpartition("directory:")[0] + f"directory: {fleet}\n")
+    shutil.copy(street.paths[street.image_ids[70]], fleet / "inbox")
+    nowhere = f"http://127.0.0.1:{free_port()}"  # shows that none of this needs the internet
+    env = named_server[1] | {"HTTPS_PROXY": nowhere, "NO_PROXY": "127.0.0.1"}
+    worker = [BIN / "prefect", "worker", "start", "--pool", "talisman", "--type", "process"]
+    with started(tmp_path, *worker, env={**env, "PREFECT_WORKER_QUERY_SECONDS": "1"}) as process:
+        wait_for(lambda: "started" in process.log.read_text())
+        run(fleet, BIN / "prefect", "--no-prompt", "deploy", "--all", env=env)
+        assert end_of(start(env, "talisman-nightly/nightly")) == "COMPLETED", process.log.read_text()
+    assert len(batches(fleet)) == 2
+
+
+def test_a_named_server_that_goes_away_in_a_run_is_named(named_server, fleet):
+    """It ends the server, so it comes last of those that share it."""
+    server, env = named_server
+    with started(fleet, BIN / "talisman", "nightly", env=env | {"PREFECT_CLIENT_MAX_RETRIES": "0"}) as night:
+        wait_for(lambda: stage_process(night, "fingerprint"), every=0.01)
+        server.kill()
+        assert night.wait(120) == 1
     assert "went away" in night.log.read_text() and "Traceback" not in night.log.read_text()
     assert len(batches(fleet)) == 1
 

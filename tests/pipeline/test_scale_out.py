@@ -1,4 +1,4 @@
-"""Beyond one machine, against real Ray, S3 and Prefect servers on loopback."""
+"""Beyond one machine, against real Ray and S3 servers on loopback."""
 
 import os
 import shutil
@@ -11,7 +11,6 @@ import pytest
 from talisman.embedding import embeddings
 from talisman.embedding.embeddings import Embeddings
 from talisman.embedding.spec import EmbeddingSpec
-from talisman.flows.server import local_server
 from talisman.kinds import open_workspace
 from talisman.study.rounds import list_rounds
 from talisman.workspace.create import update_settings
@@ -63,11 +62,11 @@ def test_ray_with_a_worker_killed_writes_the_same_store(street, tmp_path, monkey
     try:
         with ThreadPoolExecutor(1) as thread:
             killing = thread.submit(kill_a_busy_worker)
-            Embeddings(EmbeddingSpec(), tmp_path / "ray", cluster.address).ensure(images)
+            Embeddings(EmbeddingSpec(image_size=140), tmp_path / "ray", cluster.address).ensure(images)
             killing.result()
     finally:
         cluster.shutdown()
-    Embeddings(EmbeddingSpec(), tmp_path / "alone").ensure(images)
+    Embeddings(EmbeddingSpec(image_size=140), tmp_path / "alone").ensure(images)
     on_ray, alone = (
         {file.name: file.read_bytes() for file in tmp_path.glob(f"{name}/*/*.parquet")}
         for name in ("ray", "alone")
@@ -159,36 +158,3 @@ def test_s3_that_is_down_is_named(tmp_path):
     env |= {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true"}
     output = talisman(tmp_path, "embed", "s3://bucket/inbox", "--out", "out", env=env, fails=True)
     assert "Cannot list s3://bucket/inbox: Could not connect" in output
-
-
-def test_nightly_runs_from_a_work_pool(fleet, street, tmp_path, monkeypatch):
-    prefect_file = fleet / "prefect.yaml"
-    prefect_file.write_text(prefect_file.read_text().rpartition("directory:")[0] + f"directory: {fleet}\n")
-    shutil.copy(street.paths[street.image_ids[70]], fleet / "inbox")
-    env = {
-        "PREFECT_HOME": str(tmp_path / "prefect"),
-        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-        "DO_NOT_TRACK": "1",
-    }
-    env["HTTPS_PROXY"] = f"http://127.0.0.1:{free_port()}"  # shows that none of this needs the internet
-    env["NO_PROXY"] = "127.0.0.1"
-    for name, value in env.items():
-        monkeypatch.setenv(name, value)
-    with local_server(tmp_path / "server.log") as url:
-        env["PREFECT_API_URL"] = url
-        worker = [BIN / "prefect", "worker", "start", "--pool", "talisman", "--type", "process"]
-        with started(tmp_path, *worker, env={**env, "PREFECT_WORKER_QUERY_SECONDS": "1"}) as process:
-            wait_for(lambda: "started" in process.log.read_text())
-            run(fleet, BIN / "prefect", "--no-prompt", "deploy", "--all", env=env)
-            run(
-                fleet,
-                BIN / "prefect",
-                "deployment",
-                "run",
-                "talisman-nightly/nightly",
-                "--watch",
-                "--watch-interval",
-                1,
-                env=env,
-            )
-    assert len(batches(fleet)) == 2

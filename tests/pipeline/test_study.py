@@ -10,7 +10,7 @@ from PIL import Image
 from talisman.kinds import open_workspace
 from talisman.study.rounds import list_rounds
 from talisman.workspace.create import update_settings
-from tests.support import dvc, picked_ids, stages_run, talisman
+from tests.support import CONFIG, dvc, picked_ids, stages_run, talisman
 
 ROUND = "runs/s0/gcmi/r1"
 STAGES = ("embed", "select", "label", "train", "evaluate")
@@ -31,7 +31,15 @@ def test_a_round_leaves_picks_and_metrics(finished_study):
     assert (seed["target_images_picked"], first["target_images_picked"], first["images_picked"]) == (0, 5, 5)
     assert first["images_labeled"] == seed["images_labeled"] + 5
     assert first["targets"]["motorcycle"]["test_images"] == 16
-    assert 0 <= first["map"] <= 1 and first["interpolation"] == "area"
+    assert first["interpolation"] == "area"
+
+
+def test_what_a_detector_has_learnt_shows_in_its_metrics(study, detector_files):
+    untrained = json.loads((study / ROUND / "metrics.json").read_text())
+    update_settings(study, {"detector": {"config": CONFIG, "checkpoint": str(detector_files.checkpoint)}})
+    dvc(study, "repro", "evaluate@0-gcmi-after0")
+    trained = json.loads((study / ROUND / "metrics.json").read_text())
+    assert untrained["map"] < 0.1 and 0.3 < trained["map"] <= 1
 
 
 def test_the_pool_shows_no_attributes(finished_study):
@@ -63,10 +71,12 @@ def test_a_changed_setting_reruns_only_what_depends_on_it(study):
     assert outdated(study) == {"select@0-gcmi-after0", "train@0-gcmi-after0"}
 
 
-def test_a_changed_test_image_reruns_neither_training_nor_selection(study):
-    file = study / "street/images/val/val-0003.jpg"
+def test_a_changed_test_image_reruns_no_training_and_changes_no_pick(study):
+    file, before = study / "street/images/val/val-0003.jpg", picked_ids(study / ROUND / "picks.parquet")
     Image.open(file).rotate(180).save(file)
-    assert stages_run(dvc(study, "repro", "train@0-gcmi-after0")) == {"ingest", "split@0"}
+    selecting = {"select@0-gcmi-after0", "label@0-gcmi-after0"}  # near-copies of test images are passed over
+    assert stages_run(dvc(study, "repro", "train@0-gcmi-after0")) == {"ingest", "split@0", *selecting}
+    assert picked_ids(study / ROUND / "picks.parquet") == before
     assert outdated(study) == {"evaluate-seed@0", "evaluate@0-gcmi-after0"}
 
 

@@ -1,15 +1,18 @@
 import json
 
-from benchmarks.week import live_the_week
+from benchmarks import week
 from talisman.data.targets import Target
+from tests.support import dvc, talisman
 
 TARGET = "car@timeofday=daytime"
 
 
-def test_a_short_week(street, detector_files, tmp_path, capsys):
+def test_a_short_week(street, detector_files, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(week, "talisman", talisman)
+    monkeypatch.setattr(week, "dvc", dvc)
     holdout = street.only(street.image_ids[-10:])
     model = ["--config", detector_files.config.stem, "--checkpoint", detector_files.checkpoint]
-    fleet = live_the_week(
+    fleet = week.live_the_week(
         tmp_path,
         street.without(holdout.image_ids),
         holdout,

@@ -107,6 +107,6 @@ def test_after_dvc_destroy_the_next_night_goes_on(fleet):
 
 
 def test_the_templates_are_files_of_their_own_with_the_checkouts_pipeline():
-    templates = ROOT / "talisman/workspace/study"
+    templates = ROOT / "talisman/study"
     assert not any(file.is_symlink() for file in templates.iterdir())
     assert (templates / "pipeline.yaml").read_text() == (ROOT / "dvc.yaml").read_text()
