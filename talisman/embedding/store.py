@@ -6,10 +6,10 @@ A store holds one folder per fingerprint. A shard is written whole or not at all
 import io
 import posixpath
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from talisman.embedding.segments import read_segments
+from talisman.embedding.single_rows import Arrays, ShardMap, read_rows
 from talisman.support.errors import TalismanError
 from talisman.support.files import digest_values, is_url, open_filesystem, replacing, storage_errors
 from talisman.support.parquet import check_version, versioned
 from talisman.support.progress import say
 
-Arrays = dict[str, np.ndarray]  # each with a row per image
+_INDEX_FORMAT = 1  # part of its folder's name, so that another version's index is neither read nor harmed
+_SINGLE_ROWS_AT_ONCE = 64
+
+Located = tuple[str, np.ndarray, np.ndarray]  # a shard, places among the ids asked for, and its rows for them
 
 
 class DamagedShardError(Exception):
@@ -37,24 +42,36 @@ class Index:
     shards: list[str]
     starts: np.ndarray  # of each shard among the ids, and then their end
     image_ids: pa.ChunkedArray
+    maps: dict[str, ShardMap] = field(default_factory=dict)  # of the shards whose rows can be read singly
 
     def find(self, image_ids: pa.ChunkedArray) -> np.ndarray:
         """Where each stands among the stored ids, or -1."""
-        return pc.index_in(image_ids, self.image_ids).fill_null(-1).to_numpy()
+        if 10 * len(image_ids) > len(self.image_ids):
+            return pc.index_in(image_ids, self.image_ids).fill_null(-1).to_numpy()
+        # Arrow builds a hash table of the second argument, which takes far longer than probing one.
+        places = pc.indices_nonzero(pc.is_in(self.image_ids, image_ids))
+        found = places.take(pc.index_in(image_ids, self.image_ids.take(places)))
+        return found.cast(pa.int32()).fill_null(-1).to_numpy()
 
-    def locate(self, image_ids: pa.ChunkedArray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    def locate(self, image_ids: pa.ChunkedArray) -> Iterator[Located]:
         """Each shard that has some of them, with their places in `image_ids` and their rows in the shard."""
         found = self.find(image_ids)
         order = np.argsort(found, kind="stable")
-        groups = np.split(order, np.searchsorted(found[order], self.starts))[1:-1]
-        for shard, start, places in zip(self.shards, self.starts, groups, strict=False):
-            if len(places):
-                yield shard, places, found[places] - start
+        bounds = np.searchsorted(found[order], self.starts)
+        for shard in np.flatnonzero(np.diff(bounds)):
+            places = order[bounds[shard] : bounds[shard + 1]]
+            yield self.shards[shard], places, found[places] - self.starts[shard]
 
 
 @dataclass(frozen=True)
 class Store:
     location: str  # the folder or URL of one fingerprint
+    cache: Path | None = None  # a local folder, in which a search of a large pool may keep an index
+
+    @property
+    def index_folder(self) -> Path | None:
+        """A shard's name and content follow from its images, so an index serves wherever the store is."""
+        return self.cache and self.cache / f"index-{_INDEX_FORMAT}" / posixpath.basename(self.location)
 
     def write(self, image_ids: Sequence[str], arrays: Arrays) -> None:
         """Each image's array is one fixed-size binary value, which is read back without a copy."""
@@ -70,6 +87,7 @@ class Store:
             content,
             compression="none",  # vectors barely compress, and the scan would pay for it every night
             use_dictionary=False,
+            data_page_size=2**30,  # no page header comes between two rows
             write_statistics=False,
             write_page_checksum=True,
         )
@@ -82,12 +100,15 @@ class Store:
             with replacing(Path(shard)) as scratch:
                 scratch.write_bytes(content.getbuffer())
 
-    def index(self) -> Index:
-        """Of the sound shards."""
+    def index(self, earlier: Index | None = None) -> Index:
+        """Of the sound shards. Those that an `earlier` index or the search index knows are not opened."""
         filesystem, folder = open_filesystem(self.location)
         names = []
         with storage_errors("list the vector store", self.location), suppress(FileNotFoundError):
             names = [posixpath.basename(path) for path in filesystem.ls(folder, detail=False)]
+        shards = sorted(name for name in names if name.endswith(".parquet"))
+        if earlier and earlier.shards == shards and np.diff(earlier.starts).all():
+            return earlier
 
         def ids_in(name: str) -> pa.Array:
             try:
@@ -95,9 +116,22 @@ class Store:
             except DamagedShardError:
                 return pa.array([], pa.string())
 
-        shards = sorted(name for name in names if name.endswith(".parquet"))
-        ids = list(self._ahead(ids_in, shards))
-        return Index(shards, np.cumsum([0, *map(len, ids)]), pa.chunked_array(ids, pa.string()))
+        maps = earlier.maps if earlier else self._maps()
+        known = {name: shard.image_ids for name, shard in maps.items()}
+        if earlier:
+            extents = zip(earlier.shards, earlier.starts, earlier.starts[1:], strict=False)
+            known |= {
+                name: earlier.image_ids.chunk(0)[start:end] for name, start, end in extents if end > start
+            }
+        unknown = [name for name in shards if name not in known]
+        known.update(zip(unknown, self._ahead(ids_in, unknown), strict=True))
+        ids = [known[name] for name in shards]
+        joined = pa.chunked_array([pa.concat_arrays(ids)] if ids else [], pa.string())
+        return Index(shards, np.cumsum([0, *map(len, ids)]), joined, maps)
+
+    def _maps(self) -> dict[str, ShardMap]:
+        segments = read_segments(self.index_folder) if self.index_folder else ()
+        return {shard.name: shard for segment in segments for shard in segment.shards}
 
     def scan(
         self,
@@ -107,15 +141,32 @@ class Store:
         reduce: Callable[[Arrays], Any] = dict,
         threads: int = 1,
     ) -> Iterator[tuple[np.ndarray, Any]]:
-        """A shard at a time: the places in `image_ids` of the images that it has, and `reduce` of their arrays."""
+        """A batch at a time: the places in `image_ids` of its images, and `reduce` of their arrays."""
 
-        def load(located: tuple[str, np.ndarray, np.ndarray]) -> tuple[np.ndarray, Any]:
-            name, places, rows = located
+        def whole(name: str, rows: np.ndarray) -> Arrays:
             table = self._read(name, list(columns))
             kept = slice(None) if np.array_equal(rows, np.arange(table.num_rows)) else rows
-            return places, reduce({column: _array(table, column)[kept] for column in columns})
+            return {column: _array(table, column)[kept] for column in columns}
 
-        return self._ahead(load, index.locate(image_ids), threads)
+        def load(batch: list[Located]) -> tuple[np.ndarray, Any]:
+            arrays = None
+            if _is_sparse(batch[0], index.maps, columns):
+                singles = [(index.maps[name], row) for name, _, rows in batch for row in rows.tolist()]
+                arrays = read_rows(self.location, singles, columns)
+            if arrays is None:  # reading whole shards also finds out which is damaged
+                arrays = _joined([whole(name, rows) for name, _, rows in batch])
+            return np.concatenate([places for _, places, _ in batch]), reduce(arrays)
+
+        return self._ahead(load, _batches(index, image_ids, columns), threads)
+
+    def read_mapped(self, name: str) -> tuple[ShardMap, Arrays]:
+        """All of a shard, and where each row is in its file."""
+        with self._opened(name) as file:
+            table, group = _checked(file, file.schema_arrow.names), file.metadata.row_group(0)
+        chunks = map(group.column, range(group.num_columns))
+        ends = {each.path_in_schema: each.data_page_offset + each.total_compressed_size for each in chunks}
+        arrays = {column: _array(table, column) for column in table.column_names[1:]}
+        return ShardMap.of(name, table["image_id"].combine_chunks(), arrays, ends), arrays
 
     def lookup(self, keys: Sequence[str], column: str) -> dict[str, np.ndarray]:
         """The values of those keys that a small store has. What a damaged shard held is simply absent."""
@@ -140,6 +191,16 @@ class Store:
                 yield reading.popleft().result()
 
     def _read(self, name: str, columns: list[str]) -> pa.Table:
+        with self._opened(name) as file:
+            if absent := set(columns).difference(file.schema_arrow.names):
+                raise TalismanError(
+                    f"{self.location}/{name} has no {' or '.join(sorted(absent))}. A one-stage detector has no "
+                    "region features: use the dinov2 embedder, for which it can still supply regions."
+                )
+            return _checked(file, columns)
+
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[pq.ParquetFile]:
         shard = f"{self.location}/{name}"
         filesystem, path = open_filesystem(shard)
         try:
@@ -149,14 +210,7 @@ class Store:
                 pq.ParquetFile(source, page_checksum_verification=True) as file,
             ):
                 check_version(file.schema_arrow, shard)
-                if absent := set(columns).difference(file.schema_arrow.names):
-                    raise TalismanError(
-                        f"{shard} has no {' or '.join(sorted(absent))}. A one-stage detector has no region "
-                        "features: use the dinov2 embedder, for which it can still supply regions."
-                    )
-                table = file.read(columns, use_threads=False)
-                table.select(columns).validate(full=True)
-                return table
+                yield file
         except (pa.ArrowInvalid, OSError) as error:
             # Arrow's own complaints carry no errno. A failing disk or network is not a damaged shard.
             if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
@@ -164,6 +218,39 @@ class Store:
             say(f"{shard} is damaged, so its images will be embedded again")
             filesystem.rm_file(path)
             raise DamagedShardError(shard) from error
+
+
+def _is_sparse(located: Located, maps: Mapping[str, ShardMap], columns: Sequence[str]) -> bool:
+    """Whether those rows of a shard are better read singly."""
+    shard = maps.get(located[0])
+    return bool(shard and 4 * len(located[2]) <= len(shard.image_ids) and shard.offsets.keys() >= {*columns})
+
+
+def _batches(index: Index, image_ids: pa.ChunkedArray, columns: Sequence[str]) -> Iterator[list[Located]]:
+    """A shard that is read whole is a batch. Single rows of many shards share one."""
+    singles, count = [], 0
+    for located in index.locate(image_ids):
+        if not _is_sparse(located, index.maps, columns):
+            yield [located]
+            continue
+        singles.append(located)
+        if (count := count + len(located[2])) >= _SINGLE_ROWS_AT_ONCE:
+            yield singles
+            singles, count = [], 0
+    if singles:
+        yield singles
+
+
+def _joined(parts: list[Arrays]) -> Arrays:
+    if len(parts) == 1:
+        return parts[0]
+    return {column: np.concatenate([part[column] for part in parts]) for column in parts[0]}
+
+
+def _checked(file: pq.ParquetFile, columns: list[str]) -> pa.Table:
+    table = file.read(columns, use_threads=False)
+    table.select(columns).validate(full=True)
+    return table
 
 
 def _array(table: pa.Table, name: str) -> np.ndarray:
