@@ -48,6 +48,7 @@ class ClassMatches:
 
 
 def match_detections(test: Dataset, detections: pa.Table) -> dict[str, ClassMatches]:
+    """For each class of the test set, which detections hit an object."""
     classes = test.classes
     detections = detections.filter(
         pc.and_(among(detections["label"], classes), among(detections["image_id"], test.images["image_id"]))

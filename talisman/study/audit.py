@@ -41,6 +41,7 @@ def status(workspace: StudyLayout) -> dict[str, Any]:
 
 
 def why(workspace: StudyLayout, image: str) -> list[str]:
+    """Which rounds picked the image, and for what."""
     catalog = Catalog(workspace)
     files = [
         file for step in workspace.all_steps() if (file := workspace.run(step) / "picks.parquet").exists()

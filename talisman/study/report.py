@@ -26,6 +26,7 @@ def _finished(workspace: StudyLayout, seed: int, strategy: str) -> list[Step]:
 
 
 def study_page(workspace: StudyLayout) -> dict[str, Any]:
+    """What the report's template shows, from the rounds that have finished."""
     settings = workspace.settings
     steps = {
         name: [done for seed in settings.seeds if (done := _finished(workspace, seed, name))]

@@ -27,6 +27,7 @@ def list_rounds(workspace: StudyLayout, count: int) -> None:
 
 
 def run_through(workspace: StudyLayout, last: int, observer: Observer) -> None:
+    """Bring rounds 0 to `last` up to date, and show each one's summary."""
     for number in range(last + 1):
         reproduce(workspace, ["fingerprint"] * (not number) + _stages(workspace, number), observer)
         observer.summary(f"round-{number}", round_summary(workspace, number))
@@ -40,6 +41,7 @@ def _stages(workspace: StudyLayout, number: int) -> list[str]:
 
 
 def round_summary(workspace: StudyLayout, number: int) -> str:
+    """A Markdown table of each seed's and strategy's picks and scores."""
     rows = []
     for step in workspace.steps(number):
         metrics = read_json(workspace.run(step) / "metrics.json")

@@ -72,11 +72,13 @@ def digest(content: bytes) -> str:
 
 
 def digest_file(path: Path) -> str:
+    """The `digest` of the file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def digest_values(*values: Any) -> str:
+    """A hash of the values as JSON, whatever the order of their keys."""
     return digest(json.dumps(values, sort_keys=True, default=str).encode())
 
 
@@ -98,6 +100,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """As UTF-8, whole or not at all."""
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 

@@ -15,11 +15,13 @@ _VERSION_KEY, _NOTES_KEY = b"talisman.format", b"talisman.notes"
 
 
 def versioned(table: pa.Table) -> pa.Table:
+    """The table, marked with the format's version."""
     metadata = {**(table.schema.metadata or {}), _VERSION_KEY: str(FORMAT_VERSION).encode()}
     return table.replace_schema_metadata(metadata)
 
 
 def check_version(schema: pa.Schema, location: str | Path) -> None:
+    """Raise if a newer Talisman wrote the file."""
     version = int((schema.metadata or {}).get(_VERSION_KEY, FORMAT_VERSION))
     if version > FORMAT_VERSION:
         raise TalismanError(f"{location} has format version {version}, from a newer Talisman. Upgrade it.")
@@ -47,6 +49,7 @@ def read_notes(path: Path) -> Any:
 
 
 def read_table(path: Path, columns: list[str] | None = None) -> pa.Table:
+    """A file that is damaged, or from a newer Talisman, is named in a `TalismanError`."""
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             check_version(file.schema_arrow, path)

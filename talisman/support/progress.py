@@ -11,6 +11,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def say(message: str) -> None:
+    """Print to standard error, which leaves standard output to results."""
     print(message, file=sys.stderr, flush=True)
 
 

@@ -20,6 +20,7 @@ class Registry(Mapping[str, Plugin]):
         self._kind, self._registered = kind, own
 
     def register(self, name: str, plugin: Plugin | str) -> None:
+        """Add a plug-in, or a `module:name` that is imported when it is first used."""
         self._registered[name] = plugin
 
     @cached_property

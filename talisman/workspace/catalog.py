@@ -15,6 +15,8 @@ from talisman.workspace.layout import Workspace
 
 
 class Catalog:
+    """Knows where each image is now, and gives stored tables their paths back."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._folder, self._left_out = workspace.cache / "locations", workspace.cache / "left-out.parquet"
 
@@ -67,6 +69,7 @@ _LEFT_OUT = _LOCATIONS.append(pa.field("reason", pa.string()))
 
 
 def write_images(path: Path, images: pa.Table) -> None:
+    """Sorted and without paths, so that the same images give the same file anywhere."""
     write_table(path, images.drop_columns("path").sort_by("image_id"))
 
 

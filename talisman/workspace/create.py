@@ -26,6 +26,7 @@ _IGNORED = ["/.talisman/", "/report.html", "/dvc_plots/", "/ledger/", "/batches/
 
 
 def refuse_existing(root: Path) -> None:
+    """Raise if the folder already has a file that a new workspace would write."""
     for name in ("params.yaml", "dvc.yaml", "dvc.lock", ".dvc", "prefect.yaml", "prefect.toml"):
         if (root / name).exists():
             raise TalismanError(
@@ -59,6 +60,7 @@ def restore_pipeline(workspace: Workspace) -> None:
 
 
 def template_of(workspace: Workspace, name: str) -> str:
+    """The text of a file that this kind of workspace starts from."""
     return (resources.files(workspace.templates) / name).read_text("utf-8")
 
 
@@ -96,6 +98,7 @@ def link_command(root: Path) -> None:
 
 
 def update_settings(root: Path, changes: dict[str, Any]) -> None:
+    """Set those values in `params.yaml`. A section's other settings stay as they are."""
     with editing(root / "params.yaml", (root / "params.yaml").read_text("utf-8-sig")) as document:
         _fill(document, changes)
 

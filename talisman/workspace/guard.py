@@ -57,6 +57,7 @@ def _owners() -> list[psutil.Process]:
 
 @contextmanager
 def guarded(workspace: Workspace, stage: str) -> Iterator[None]:
+    """Run a stage alone in its workspace, and for no longer than whatever started it."""
     exit_with(_owners())
     if ERROR_FILE_VARIABLE in os.environ:  # the runner has silenced DVC, and parts the output by this line
         say(f"{STAGE_LINE}'{os.environ.get('DVC_STAGE', stage)}':")
