@@ -25,6 +25,9 @@ from tests.support import (
 
 WAYS = ["kill the command", "kill the stage", "ctrl-c"]
 
+# A shell's background job ignores Ctrl-C, and would pass that on to every process that it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 def interrupt(folder, command, stage, how):
     with started(folder, *command) as process:
@@ -35,7 +38,7 @@ def interrupt(folder, command, stage, how):
         else:
             (running if how == "kill the stage" else process).kill()
         assert all_ended([process, *family])
-        assert process.wait()
+        assert process.wait(), f"{how} in {stage}: {process.log.read_text()}"
         return process.log.read_text()
 
 

@@ -32,21 +32,33 @@ from tests.support import (
 )
 
 
+def ask(method, url, **options):
+    """The server answers 503 while its database is busy, and Prefect's own client then asks again."""
+
+    def answered():
+        reply = httpx.request(method, url, timeout=60, **options)
+        return reply.status_code != 503 and reply
+
+    reply = wait_for(answered, every=0.5)
+    assert reply.is_success, reply.text
+    return reply.json()
+
+
 def listed(env, kind):
-    return httpx.post(f"{env['PREFECT_API_URL']}/{kind}/filter", json={}).json()
+    return ask("POST", f"{env['PREFECT_API_URL']}/{kind}/filter", json={})
 
 
 def start(env, deployment):
     """As `prefect deployment run` does, which test_week.py uses. Returns the flow run's URL."""
     api = env["PREFECT_API_URL"]
-    known_as = httpx.get(f"{api}/deployments/name/{deployment}").json()["id"]
-    created = httpx.post(f"{api}/deployments/{known_as}/create_flow_run", json={}, timeout=60)
-    return f"{api}/flow_runs/{created.json()['id']}"
+    known_as = ask("GET", f"{api}/deployments/name/{deployment}")["id"]
+    created = ask("POST", f"{api}/deployments/{known_as}/create_flow_run", json={})
+    return f"{api}/flow_runs/{created['id']}"
 
 
 def end_of(flow_run):
     ends = {"COMPLETED", "FAILED", "CRASHED", "CANCELLED"}
-    return wait_for(lambda: ends & {httpx.get(flow_run, timeout=60).json()["state_type"]}, 300, 1).pop()
+    return wait_for(lambda: ends & {ask("GET", flow_run)["state_type"]}, 300, 1).pop()
 
 
 def restart_the_server(serve, env):

@@ -3,6 +3,7 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import huggingface_hub.constants
 import psutil
@@ -49,24 +50,25 @@ def test_ray_with_a_worker_killed_writes_the_same_store(street, tmp_path, monkey
     )
     images = street.images[:64]
 
+    def busy_worker():
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if "_write_on_worker" in "".join(child.cmdline()):
+                    return child
+        return None
+
     def kill_a_busy_worker():
         wait_for(lambda: list(tmp_path.glob("ray/*/*.parquet")))
-        wait_for(
-            lambda: [
-                each
-                for each in psutil.Process().children(recursive=True)
-                if "_write_on_worker" in "".join(each.cmdline())
-            ]
-        )[0].kill()
+        wait_for(busy_worker, every=0.01).kill()
 
     try:
         with ThreadPoolExecutor(1) as thread:
             killing = thread.submit(kill_a_busy_worker)
-            Embeddings(EmbeddingSpec(image_size=140), tmp_path / "ray", cluster.address).ensure(images)
+            Embeddings(EmbeddingSpec(), tmp_path / "ray", cluster.address).ensure(images)
             killing.result()
     finally:
         cluster.shutdown()
-    Embeddings(EmbeddingSpec(image_size=140), tmp_path / "alone").ensure(images)
+    Embeddings(EmbeddingSpec(), tmp_path / "alone").ensure(images)
     on_ray, alone = (
         {file.name: file.read_bytes() for file in tmp_path.glob(f"{name}/*/*.parquet")}
         for name in ("ray", "alone")
@@ -129,8 +131,20 @@ def test_images_and_the_store_on_s3_give_the_same_picks(s3, fleet):
     assert s3.glob("bucket/store/dinov2-*/*.parquet")
 
 
-def test_a_colleagues_clone_continues_a_study_without_retraining(s3, study, street_folder, tmp_path):
-    dvc(study, "remote", "add", "--default", "team", "s3://bucket/dvc")
+@pytest.mark.parametrize("remote", ["folder", "s3"])
+def test_a_colleagues_clone_continues_a_study_without_retraining(
+    remote, study, street_folder, tmp_path, request
+):
+    if remote == "s3":
+        request.getfixturevalue("s3")
+    dvc(
+        study,
+        "remote",
+        "add",
+        "--default",
+        "team",
+        "s3://bucket/dvc" if remote == "s3" else tmp_path / "team",
+    )
     dvc(study, "push")
     run(study, "git", "add", "--", ":!street", ".")
     run(
