@@ -4,9 +4,8 @@ The evidence, strongest first: an id; the picture that came with the labels; the
 """
 
 import posixpath
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,7 +15,15 @@ from typing import Any
 import pyarrow as pa
 
 from talisman.annotations.boxes import same_shape
-from talisman.annotations.names import folders_of, is_counter, loose_name, own_folders, spellings
+from talisman.annotations.names import (
+    IMAGE_ID,
+    folders_of,
+    is_counter,
+    is_in_tool_folder,
+    loose_name,
+    own_folders,
+    spellings,
+)
 from talisman.annotations.records import Labels, Record
 from talisman.annotations.tree import Tree
 from talisman.media.copies import DECODED_SIDE, WHOLE, Frame, frame_in, opened
@@ -39,8 +46,6 @@ DOUBTFUL = (
     "the name is a common one, and its folder, size or type, or the file's other names, suggest another "
     "project. If they are this workspace's images, add --trust-names."
 )
-
-_IMAGE_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
 
 
 @dataclass(frozen=True)
@@ -68,14 +73,20 @@ class _Fit:
 
 
 def identify(
-    labels: Labels, known: pa.Table, other_files: Iterable[tuple[str, str]] = (), trust_names: bool = False
+    labels: Labels,
+    known: pa.Table,
+    other_files: Iterable[tuple[str, str]] = (),
+    trust_names: bool = False,
+    exported: Mapping[str, str] | None = None,
 ) -> list[Identity]:
     """One for each record. `known` is an IMAGES table, and `other_files` are further (path, image id).
 
-    A name that fits two images is an error.
+    A name that fits two images is an error, unless the file is an export come back. `exported` has the
+    names that images went out under, by id.
     """
     with Tree(labels.source) if Path(labels.source).exists() else nullcontext() as tree:
         index = _Index(known, list(other_files), labels.source, tree)
+        index.recognise_export(labels.images, exported or {})
         found = [index.find(record) for record in track(labels.images, "Finding images", len(labels.images))]
     names = [identity.name for identity in found if identity.name]
     if trust_names or 2 * sum(is_counter(posixpath.basename(name)) for name in names) < len(names):
@@ -101,6 +112,28 @@ class _Index:
         self._ids = {image_id for _, image_id in self._files}
         self._paths = {path for path, _ in self._files}
         self._pictures_in: dict[str, dict[str, list[str]]] = {}
+        self._exported: dict[str, tuple[str, str]] = {}  # loose name -> (name, image id)
+
+    def recognise_export(self, records: Sequence[Record], exported: Mapping[str, str]) -> None:
+        """If every record is of an exported copy, a name means the image that it did then."""
+        self._exported = {loose_name(name): (name, image_id) for image_id, name in exported.items()}
+
+        def is_copy(record: Record) -> bool:
+            names = _names(record)
+            return bool(self._ids_in(record, names) or self._copy_named(names))
+
+        if self._exported and not all(map(is_copy, records)):
+            self._exported = {}
+
+    def _copy_named(self, names: Sequence[str]) -> _Fit | None:
+        for name in filter(is_in_tool_folder, names):
+            if copy := self._exported.get(loose_name(posixpath.basename(name))):
+                return _Fit(0, posixpath.basename(name) == copy[0], False, False, name, *copy)
+        return None
+
+    def _ids_in(self, record: Record, names: Sequence[str]) -> set[str]:
+        written = [record.image_id] if record.image_id else IMAGE_ID.findall(" ".join(names).lower())
+        return self._ids.intersection(written)
 
     @cached_property
     def _by_name(self) -> dict[str, list[tuple[str, str]]]:
@@ -124,13 +157,15 @@ class _Index:
         content = self._tree.read(beside) if self._tree and beside and beside not in self._paths else None
         if content and digest(content) in self._rows and not record.image_id:
             return Identity(self._image(digest(content)), frame=WHOLE)
-        written = [record.image_id] if record.image_id else _IMAGE_ID.findall(" ".join(names).lower())
-        if image_ids := self._ids.intersection(written):
+        if image_ids := self._ids_in(record, names):
             return self._choose(record, {image_id: image_id for image_id in image_ids}, content)
         if record.image_id:
             return Identity()
         # Labels that lie among the images name them by that place.
         fits = self._best_fits([beside] if beside in self._paths and beside else names)
+        if copy := self._copy_named(names):
+            # A picture decides for itself, and a folder that is also another image's leaves a doubt.
+            fits = [copy, *(fit for fit in fits if fit.image_id != copy.image_id and (content or fit.depth))]
         if not content and len({fit.image_id for fit in fits}) > 1 and all(fit.is_elsewhere for fit in fits):
             return Identity()
         identity = self._choose(record, {fit.image_id: fit.path for fit in fits}, content)

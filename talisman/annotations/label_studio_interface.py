@@ -7,8 +7,10 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from defusedxml.ElementTree import fromstring
 
+from talisman.annotations.handout import Handout
 from talisman.support.errors import TalismanError
 
+HINT_KEY, HINT_PICTURE_KEY = "talisman_hint", "talisman_hint_picture"
 _NEW = """<View>
   <Image name="image" value="$image" zoomControl="true"/>
   <RectangleLabels name="label" toName="image"/>
@@ -18,6 +20,17 @@ _VARIABLE = re.compile(r"\$([\w.-]*\w)")
 
 class Interface:
     """By default that of a new project, with no classes yet."""
+
+    @classmethod
+    def new(cls, handout: Handout) -> "Interface":
+        """One that offers the handout's classes, and shows its hints below the image."""
+        interface = cls()
+        interface.offer(handout.classes)
+        if handout.picks:
+            hint = SubElement(interface._view, "View", style="max-width: 480px")
+            SubElement(hint, "Text", name=HINT_KEY, value=f"${HINT_KEY}")
+            SubElement(hint, "Image", name=HINT_PICTURE_KEY, value=f"${HINT_PICTURE_KEY}")
+        return interface
 
     def __init__(self, config: str | None = None) -> None:
         self._view = fromstring(config or _NEW)

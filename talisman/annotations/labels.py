@@ -48,7 +48,7 @@ def read_tree(tree: Tree) -> Labels:
         if len(examples) > 1:
             both = " and ".join(f"{name} ({example})" for name, example in examples.items())
             raise TalismanError(f"{tree.given} holds labels in both {both}. Give the file or folder of one.")
-        records += _with_fractions_marked(found.read(source), source)
+        records += _with_fractions_marked(list(map(_without_hints, found.read(source))), source)
     if not examples and results:
         raise TalismanError(
             f"{results} is a list of COCO results: a model's output, not labels. "
@@ -63,11 +63,21 @@ def read_tree(tree: Tree) -> Labels:
     if tree.closed:
         counts[f"folders that cannot be read, such as {printable(tree.closed[0])}"] = len(tree.closed)
     files = sorted(tree.files_read.keys() - unrelated)
-    return Labels(tree.given, next(iter(examples)), records, counts, files, sorted(classes - {""}))
+    return Labels(
+        tree.given, next(iter(examples)), records, counts, files, sorted(classes - {"", cvat.HINT_LABEL})
+    )
 
 
 def _label_files(tree: Tree, with_exports: bool) -> list[str]:
     return [file for file in tree.walk(tree.given, with_exports) if suffix_of(file) in _LABEL_SUFFIXES]
+
+
+def _without_hints(record: Record) -> Record:
+    """A converter may have made a box of the outline that an export drew for annotators."""
+    if any(box.label == cvat.HINT_LABEL for box in record.boxes):
+        record.boxes = [box for box in record.boxes if box.label != cvat.HINT_LABEL]
+        record.status = record.status if record.boxes else "unmarked"
+    return record
 
 
 def _with_fractions_marked(records: list[Record], source: Source) -> list[Record]:

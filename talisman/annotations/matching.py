@@ -1,7 +1,7 @@
 """Match labels that came back from a labelling tool with the images that were handed out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,6 +41,7 @@ def match_images(
     finished: bool = False,
     other_files: Iterable[tuple[str, str]] = (),
     trust_names: bool = False,
+    exported: Mapping[str, str] | None = None,
 ) -> Imported:
     """An ambiguous name or a contradiction is an error, and nothing matches.
 
@@ -57,7 +58,7 @@ def match_images(
     records: dict[str, Record] = {}
     images: dict[str, dict[str, Any]] = {}
     for record, identity in zip(
-        labels.images, identify(labels, known, other_files, trust_names), strict=True
+        labels.images, identify(labels, known, other_files, trust_names, exported), strict=True
     ):
         if is_scored and (record.is_model_output or _status(record) == "unmarked"):
             not_taken[MODEL_OUTPUT].append(record.name)  # a blank there is only the model's silence

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from talisman.media.images import IMAGE_SUFFIXES
 
+IMAGE_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
 _LOCAL_FILES = re.compile(r"[?&]d=([^&]+)")  # Label Studio's /data/local-files/?d=folder/a.jpg
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 _ROBOFLOW_SUFFIX = re.compile(r"_([a-zA-Z]{3,4})\.rf\.[0-9a-zA-Z]+(\.\w+)?$")
@@ -55,6 +56,11 @@ def folders_of(path: str) -> list[str]:
     """From the innermost outwards, as a tool that changes case or accents leaves them."""
     folders = unicodedata.normalize("NFC", path).casefold().split("/")[-2::-1]
     return [folder for folder in folders if folder not in ("", ".", "..")]
+
+
+def is_in_tool_folder(name: str) -> bool:
+    """Whether the file's own folder, if it has one, is one such as `images` that tools and exports make."""
+    return all(_TOOL_FOLDER.fullmatch(folder) for folder in own_folders(name)[:1])
 
 
 def own_folders(name: str) -> list[str]:

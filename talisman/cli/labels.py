@@ -1,9 +1,17 @@
-"""`talisman labels`: a fleet's exchange with the people who label."""
+"""`talisman labels`: the exchange with the people who label."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option, Typer, prompt
+
+from talisman.support.errors import TalismanError
+from talisman.support.progress import say
+
+if TYPE_CHECKING:
+    from talisman.annotations.export_record import ExportRecord
+    from talisman.fleet.workspace import Fleet
 
 app = Typer(help="Send batches out, and take labels back.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -36,10 +44,9 @@ def import_(
     from talisman.annotations.labels import read_labels
     from talisman.fleet.labeling.exchange import import_labels
     from talisman.fleet.labeling.verdicts import ImportOptions
-    from talisman.kinds import open_fleet
 
     options = ImportOptions(finished, all_classes, trust_names, dry_run)
-    _report(import_labels(open_fleet(), read_labels(file), options), dry_run)
+    _report(import_labels(_open_fleet(), read_labels(file), options), dry_run)
 
 
 @app.command()
@@ -47,9 +54,8 @@ def undo(dry_run: _DryRun = False) -> None:
     """Take back the last import that changed something. Run it again for the one before."""
     from talisman.fleet.labeling.intake import undo_import
     from talisman.fleet.ledger.transactions import open_ledger
-    from talisman.kinds import open_fleet
 
-    with open_ledger(open_fleet().ledger, write=not dry_run) as ledger:
+    with open_ledger(_open_fleet().ledger, write=not dry_run) as ledger:
         intake = undo_import(ledger, dry_run)
     _report(intake, dry_run)
 
@@ -60,17 +66,84 @@ def _report(intake: object, dry_run: bool) -> None:
 
 @app.command()
 def export(
-    batch: Annotated[str | None, Argument(help="A batch's id; by default the newest.")] = None,
-    form: Annotated[str, Option("--format", help="label-studio, cvat or coco.")] = "label-studio",
-    out: Annotated[Path | None, Option(help="By default exports/BATCH/FORMAT.")] = None,
+    batch: Annotated[str | None, Argument(help="A fleet's batch, by its id; by default the newest.")] = None,
+    form: Annotated[
+        str | None,
+        Option(
+            "--format",
+            help="label-studio (the default), cvat, coco (the default of --labeled), yolo, fiftyone, images or csv.",
+        ),
+    ] = None,
+    out: Annotated[Path | None, Option(help="By default a folder in exports/.")] = None,
     prelabels: Annotated[bool, Option("--prelabels", help="Include the model's boxes.")] = False,
+    labeled: Annotated[
+        bool, Option("--labeled", help="Export all that has been labelled, to train on elsewhere.")
+    ] = False,
+    classes: Annotated[
+        str | None, Option(help="All that your team labels, such as car,bus. They are remembered.")
+    ] = None,
 ) -> None:
-    """Write a batch's pending images for a labelling tool."""
-    from talisman.fleet.labeling.exchange import export_batch
+    """Write picks for a labelling tool: a fleet's pending ones, or those of a mine or explore folder."""
+    from talisman.annotations.export_record import ExportRecord
+    from talisman.annotations.exports import check_format
+    from talisman.fleet.labeling import handouts
+    from talisman.mining import findings
+
+    form = form or ("coco" if labeled else "label-studio")
+    check_format(form, labeled or prelabels)
+    if labeled and (batch or prelabels):
+        raise TalismanError(
+            "--labeled exports people's labels, of every batch. Leave out BATCH and --prelabels."
+        )
+    if _is_in_findings() and not (batch or prelabels or labeled):
+        record = ExportRecord(here := Path.cwd())
+        _settle_classes(record, classes, form, None if record.classes() else findings.folder_classes(here))
+        exported = findings.export_findings(here, form, out)
+    else:
+        fleet = _open_fleet()
+        are_known = labeled or handouts.knows_team_classes(fleet)
+        _settle_classes(
+            ExportRecord(fleet.root), classes, form, None if are_known else handouts.team_classes(fleet)
+        )
+        exported = (
+            handouts.export_labeled(fleet, form, out)
+            if labeled
+            else handouts.export_batch(fleet, batch, form, out, prelabels)
+        )
+    print(*exported.notes, f"Exported {exported.images} images: {exported.folder}", sep="\n")
+
+
+def _settle_classes(record: "ExportRecord", given: str | None, form: str, of_query: list[str] | None) -> None:
+    """`of_query` are the query's classes, if no others are known. Picks are trained on as if all were boxed."""
+    from talisman.annotations.exports import holds_boxes
+
+    if given is None and of_query and holds_boxes(form):
+        doubt = (
+            f"Annotators must box all your classes, and only the query's are known: {', '.join(of_query)}."
+        )
+        if sys.stdin.isatty() and sys.stderr.isatty():
+            given = prompt(f"{doubt}\nAll your classes, with commas between", ", ".join(of_query), err=True)
+        else:
+            say(f"{doubt} To offer them others, export with --classes car,bus,...")
+    if given is not None:
+        record.set_classes(given.split(","))
+
+
+def _is_in_findings() -> bool:
+    from talisman.mining.findings import has_findings
+
+    return not Path("params.yaml").exists() and has_findings(Path.cwd())
+
+
+def _open_fleet() -> "Fleet":
     from talisman.kinds import open_fleet
 
-    folder, count = export_batch(open_fleet(), batch, form, out, prelabels)
-    print(f"Exported {count} images: {folder}")
+    if _is_in_findings():
+        raise TalismanError(
+            "That needs a fleet, and this is a mine or explore folder. Make it one, with its picks: "
+            "`talisman init . --inbox IMAGES`."
+        )
+    return open_fleet()
 
 
 @app.command()
@@ -82,12 +155,11 @@ def reject(
     from talisman.fleet.labeling.intake import Intake
     from talisman.fleet.ledger import answers
     from talisman.fleet.ledger.transactions import open_ledger
-    from talisman.kinds import open_fleet
     from talisman.reporting.audit import identify
 
     answer, outcome = (answers.take_back, "pending again") if take_back else (answers.reject, "rejected")
     intake = Intake()
-    with open_ledger(open_fleet().ledger, write=True) as ledger:
+    with open_ledger(_open_fleet().ledger, write=True) as ledger:
         known = {image_id: image.path for image_id, image in ledger.images().items()}
         for image in images:
             is_news = answer(ledger, identify(image, known), source="talisman labels reject")
@@ -99,9 +171,8 @@ def reject(
 def recover() -> None:
     """Mend the ledger from its spare, or go on without what is lost. No lost pick is picked again."""
     from talisman.fleet.ledger import recovery
-    from talisman.kinds import open_fleet
 
-    count = recovery.recover(open_fleet().ledger)
+    count = recovery.recover(_open_fleet().ledger)
     print(
         f"{count:,} lost picks will not be picked again. Import their label files, if you have them."
         if count

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from talisman.reporting.pages import data_url
+from talisman.media.drawing import data_url
 
 Metrics = dict[str, Any]
 Series = Callable[[Sequence[Metrics]], Sequence[float | None]]  # from one seed's rounds, a value per round

@@ -5,11 +5,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from talisman.reporting.pages import box_of, picture, write_page
+from talisman.media.drawing import picture
+from talisman.reporting.pages import MOST_SHOWN, box_of, write_page
 from talisman.support.progress import track
 
 _CROP = 128
-_MOST_SHOWN = 2000  # a browser copes with this many inlined pictures
 
 
 def write_review(
@@ -27,7 +27,7 @@ def write_review(
         return picture(file, box, side=_CROP, zoom=True)
 
     cards = []
-    for pick in track(picks[:_MOST_SHOWN], "Drawing picks", min(len(picks), _MOST_SHOWN)):
+    for pick in track(picks[:MOST_SHOWN], "Drawing picks", min(len(picks), MOST_SHOWN)):
         file, box, query_box = (
             (files or {}).get(pick["image_id"], pick["path"]),
             box_of(pick),

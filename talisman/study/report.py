@@ -8,7 +8,8 @@ import numpy as np
 
 from talisman.data.targets import Target
 from talisman.evaluation.comparison import FOUND_SCORE, found_scores
-from talisman.reporting.pages import FOUND, MISS, box_of, picture
+from talisman.media.drawing import FOUND, MISS, picture
+from talisman.reporting.pages import box_of
 from talisman.reporting.plots import Metrics, Runs, Series, curves
 from talisman.study.layout import StudyLayout
 from talisman.support.errors import TalismanError

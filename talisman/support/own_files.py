@@ -23,6 +23,9 @@ def refuse_to_replace(*files: Path) -> None:
     """Call before the work that ends in writing those tables or pages."""
     for file in files:
         if (file.exists() or file.is_symlink()) and not is_own(file):
-            raise TalismanError(
-                f"Talisman would replace {file}, which it did not write. Move that, or choose another folder."
-            )
+            raise not_own(file)
+
+
+def not_own(file: Path, reason: str = "which it did not write") -> TalismanError:
+    """The error for a file that is in the way."""
+    return TalismanError(f"Talisman would replace {file}, {reason}. Move that, or choose another folder.")

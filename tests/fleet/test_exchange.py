@@ -6,7 +6,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from talisman.annotations.exports import EXPORTERS, Handout
+from talisman.annotations.exports import EXPORTERS
+from talisman.annotations.handout import Handout
 from talisman.data.tables import IMAGES
 from talisman.fleet.ledger.tables import labeled_dataset
 from talisman.fleet.ledger.transactions import open_ledger

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
-from talisman.annotations import exports
-from talisman.annotations.exports import Handout, write_export
+from talisman.annotations.exports import write_export
+from talisman.annotations.formats import label_studio_writer
+from talisman.annotations.handout import Handout
 from talisman.fleet.ledger.tables import images_in
 from talisman.media.inbox import scan_inbox
 from talisman.support.errors import TalismanError
@@ -76,7 +77,7 @@ def test_scans_pass_over_an_export_and_not_over_the_users_files_beside_it(fleet)
 def test_label_studio_gets_parts_of_a_size_that_it_takes(fleet, monkeypatch):
     write_export(fleet.handout, "label-studio", fleet.folder / "whole")
     whole = (fleet.folder / "whole/tasks.json").read_bytes()
-    monkeypatch.setattr(exports, "_PART_BYTES", len(whole) - 1)
+    monkeypatch.setattr(label_studio_writer, "_PART_BYTES", len(whole) - 1)
     write_export(fleet.handout, "label-studio", fleet.folder / "parts")
     parts = [(fleet.folder / "parts" / name).read_bytes() for name in ("tasks.json", "tasks-2.json")]
     assert max(map(len, parts)) < len(whole)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from talisman.annotations.exports import Handout, write_export
+from talisman.annotations.exports import write_export
+from talisman.annotations.handout import Handout
 from talisman.fleet.labeling.exchange import pull_labels
 from talisman.fleet.ledger.tables import images_in
 from talisman.support.errors import TalismanError

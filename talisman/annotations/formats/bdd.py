@@ -75,6 +75,10 @@ def _frames(content: Any) -> list[Any]:
 
 def recognises(source: Source) -> bool:
     frames = (frame for frame in _frames(source.content) if isinstance(frame, dict))
+    # CVAT's list of labels has a `name` and `attributes` too, and there they are a list.
+    frames = (
+        frame for frame in frames if "type" not in frame or not isinstance(frame.get("attributes"), list)
+    )
     return any("name" in frame and _FRAME_KEYS & frame.keys() for frame in frames)
 
 

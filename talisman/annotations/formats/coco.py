@@ -49,6 +49,7 @@ class _Image(Entry):
     width: float | None = None
     height: float | None = None
     video_id: _Id | None = None
+    talisman_image_id: str | None = None
     attributes: Any = None
 
 
@@ -137,6 +138,7 @@ def read(source: Source) -> list[Record]:
             attributes=text_attributes(image.attributes) if isinstance(image.attributes, dict) else {},
             video=f"{source.stem}/{image.video_id}" if image.video_id else None,  # ids restart in each file
             split=split,
+            image_id=image.talisman_image_id,
             folders=folders,
         )
         for image in file.images

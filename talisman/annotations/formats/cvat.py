@@ -25,6 +25,7 @@ from talisman.annotations.formats.common import (
 from talisman.annotations.records import Box, Record
 
 EMPTY_TAG, REJECTED_TAG = "empty", "rejected"
+HINT_LABEL = "talisman hint"
 _WITH_AREA = (None, "any", "rectangle", "bbox", "polygon", "ellipse", "mask")  # the types of a label
 _UNTOUCHED_SOURCES = ("auto", "file")  # CVAT changes it once a person moves or resizes the shape
 
@@ -95,6 +96,8 @@ def _record(
     for shape in shapes:
         label = class_name(shape.get("label"))
         values = {item.get("name", ""): item.text for item in shape.findall("attribute")}
+        if label == HINT_LABEL:
+            continue
         if shape.tag == "tag":
             tags.add(label.lower())
             attributes.update(text_attributes(values))

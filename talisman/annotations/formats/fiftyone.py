@@ -18,7 +18,7 @@ from talisman.annotations.formats.common import (
 )
 from talisman.annotations.records import Box, Record, Status
 
-_TRUTH = "ground_truth"
+TRUTH = "ground_truth"
 
 
 class _Detection(Entry):
@@ -26,6 +26,7 @@ class _Detection(Entry):
     bounding_box: tuple[float, float, float, float]  # left, top, width and height, as fractions
     confidence: Any = None
     iscrowd: Any = None
+    difficult: Any = None
     attributes: dict[str, Any] | None = None
 
 
@@ -41,6 +42,7 @@ class _Labels(Entry):
 class _Sample(Entry):
     filepath: FileName
     tags: list[str] | None = None
+    talisman_image_id: str | None = None
 
 
 def recognises(source: Source) -> bool:
@@ -72,21 +74,22 @@ def _read_samples(source: Source, samples: list[Any]) -> list[Record]:
         for name, value in sample.items()
         if isinstance(value, dict) and value.get("_cls") == "Detections"
     }
-    if len(fields) > 1 and _TRUTH not in fields:
+    if len(fields) > 1 and TRUTH not in fields:
         raise mistake(
-            source.path, "", f"boxes are in {' and '.join(sorted(fields))}; keep one, or name it {_TRUTH}"
+            source.path, "", f"boxes are in {' and '.join(sorted(fields))}; keep one, or name it {TRUTH}"
         )
-    field = fields.pop() if len(fields) == 1 else _TRUTH
+    field = fields.pop() if len(fields) == 1 else TRUTH
     records = []
     for sample, about in zip(samples, described, strict=True):
         found = checked(_Detections, sample.get(field) or {}, source.path, about.filepath).detections
         record = _record(source, about.filepath, found, [])
+        record.image_id = about.talisman_image_id
         record.split = split_named(" ".join(about.tags or [])) or record.split
         record.attributes = text_attributes(
             {
                 name: value.get("label") if isinstance(value, dict) else value
                 for name, value in sample.items()
-                if name != "filepath" and not name.startswith("_")
+                if name != "filepath" and not name.startswith(("_", "talisman_"))
             }
         )
         records.append(record)
@@ -107,7 +110,10 @@ def _record(source: Source, name: str, found: list[_Detection] | None, classes: 
             source.counts[NO_CLASS] += 1
             continue
         (x, y, width, height), flags = item.bounding_box, item.attributes or {}
-        difficult, crowd = is_set(flags.get("difficult")), is_set(item.iscrowd or flags.get("iscrowd"))
+        difficult, crowd = (
+            is_set(item.difficult or flags.get("difficult")),
+            is_set(item.iscrowd or flags.get("iscrowd")),
+        )
         boxes.append(Box(label, x, y, x + width, y + height, difficult, crowd, confidence(item.confidence)))
     status: Status = "untouched" if found is None else "unmarked"
     return Record(name, boxes, relative=True, status=status, split=source.folder_split, folders=source.near())

@@ -25,12 +25,12 @@ from talisman.annotations.formats.common import (
     text_attributes,
     turned,
 )
+from talisman.annotations.handout import IMAGE_ID_KEY
 from talisman.annotations.records import Box, Labels, Record
 from talisman.media.images import IMAGE_SUFFIXES
 from talisman.support.errors import TalismanError
 from talisman.support.files import digest
 
-IMAGE_ID_KEY = "talisman_image_id"
 DISPUTED = "tasks that people labelled differently, with none marked as ground truth"
 SENT_BACK = "annotations that a reviewer rejected, passed over"
 
@@ -152,6 +152,7 @@ def _id_of_embedded(picture: str) -> str | None:
 def _image_name(data: dict[str, Any]) -> str | None:
     """The key is whatever the project's labelling interface calls it."""
     texts = {key: value for key, value in data.items() if isinstance(value, str) and value}
+    texts = {key: text for key, text in texts.items() if not key.startswith("talisman_")}
     marks = ("data:image/", *IMAGE_SUFFIXES)
     images = [text for text in texts.values() if any(mark in text[:2000].lower() for mark in marks)]
     candidates = images or list(texts.values())

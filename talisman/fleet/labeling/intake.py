@@ -1,7 +1,7 @@
 """Taking labels back into the ledger, and out of it again. Either all of a file is taken, or none."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -54,17 +54,19 @@ def take_labels(
     classes: Sequence[str],
     options: ImportOptions,
     other_files: Sequence[tuple[str, str]] = (),
+    exported: Mapping[str, str] | None = None,
 ) -> Intake:
     """Enter a file's labels. `classes` are those in use so far.
 
     `pool` is an IMAGES table of images that need not have been handed out; labels for those are welcome too.
     `other_files` are further (path, image id) that a name may mean, so that it is not taken for another's.
+    `exported` has the names that images went out under, by id.
     """
     kept = list(ledger.images().values())
     copies = [{**image.model_dump(), "path": str(ledger.copy_of(image))} for image in kept]
     known = pa.concat_tables([pa.Table.from_pylist(copies, IMAGES), pool])
     files = [*((image.path, image.image_id) for image in kept), *other_files]
-    imported = match_images(labels, known, options.finished, files, options.trust_names)
+    imported = match_images(labels, known, options.finished, files, options.trust_names, exported)
     if not imported.status and imported.not_taken and not options.pulled:
         raise TalismanError(" ".join([f"Nothing in {labels.source} was taken.", *_reasons(imported)]))
 

@@ -10,8 +10,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from talisman.annotations.exports import MODEL_VERSION, Handout, label_studio_parts
-from talisman.annotations.formats.label_studio import IMAGE_ID_KEY, read_tasks
+from talisman.annotations.formats.label_studio import read_tasks
+from talisman.annotations.formats.label_studio_writer import MODEL_VERSION, task_lists
+from talisman.annotations.handout import IMAGE_ID_KEY, Handout
 from talisman.annotations.label_studio_interface import Interface
 from talisman.annotations.records import Labels
 from talisman.support.errors import TalismanError
@@ -122,18 +123,17 @@ class Project:
         """Give each image a task, in the terms of the project's own interface."""
         projects = self._client.projects
         if self._id is None:
-            new = Interface()
-            new.offer(handout.classes)
+            new = Interface.new(handout)
             self._id = projects.create(title=self._title, label_config=new.config, request_options=_ONCE).id
         project = projects.get(self._id)
         interface = Interface(project.label_config)
         if interface.offer(handout.classes):
             projects.update(self._id, label_config=interface.config)
-        if any(handout.prelabels.values()) and project.show_collab_predictions is False:
+        if any(handout.boxes.values()) and project.show_collab_predictions is False:
             projects.update(self._id, show_collab_predictions=True)
         # A project shows the predictions of one version. One that has none takes that of the first to come.
         version = project.model_version or MODEL_VERSION
-        for tasks in label_studio_parts(handout, interface, _BYTES_PER_REQUEST, version):
+        for tasks in task_lists(handout, interface, _BYTES_PER_REQUEST, version):
             if tasks:
                 answer = projects.import_tasks(self._id, request=tasks, request_options=_ONCE)
                 if job := answer.dict(by_alias=True).get("import"):

@@ -1,6 +1,7 @@
 """Which images the inbox's names stood for before: labels by such a name may be of an image that is gone."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +21,22 @@ def past_names(workspace: FleetLayout) -> pa.Table:
         with suppress(FileNotFoundError, TalismanError):
             tables.append(read_table(workspace.cache / name, _COLUMNS.names).select(_COLUMNS.names))
     return pa.concat_tables(tables)
+
+
+def inbox_files(workspace: FleetLayout) -> list[tuple[str, str]]:
+    """Every (path, image id) that the inbox had at its last scan, duplicates too, or had before."""
+    past = past_names(workspace)
+    files = list(zip(past["path"].to_pylist(), past["image_id"].to_pylist(), strict=True))
+    return [*files, *zip(*columns_of(workspace.cache / "inbox.parquet", "path", "digest"), strict=True)]
+
+
+def columns_of(file: Path, *names: str) -> list[list[str]]:
+    """Of a Parquet file. They are empty if no night has written it yet."""
+    try:
+        table = read_table(file, list(names))
+    except FileNotFoundError:
+        return [[] for _ in names]
+    return [table[name].to_pylist() for name in names]
 
 
 def note_overwritten(workspace: FleetLayout, images: pa.Table) -> None:

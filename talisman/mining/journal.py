@@ -1,0 +1,158 @@
+"""What a person did on the page, step by step: the targets, examples and answers of an `explore` folder.
+
+Each step is one committed row of SQLite, so a kill loses none. Undo marks the last step as taken back.
+"""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from talisman.support.errors import TalismanError
+
+Row = dict[str, Any]
+Box = tuple[float, float, float, float]  # xyxy, in pixels of the upright image
+
+_VERSION = 1
+_SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS steps (entries TEXT NOT NULL, undone INTEGER NOT NULL DEFAULT 0);
+CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT);
+PRAGMA user_version = {_VERSION};
+"""
+
+
+class Sought(BaseModel):
+    """A target. A later entry with the same id replaces it."""
+
+    kind: Literal["target"] = "target"
+    id: str
+    name: str  # CLASS or CLASS@ATTRIBUTE=VALUE
+    words: list[str] = []
+
+
+class Example(BaseModel):
+    """A box around an example of a target."""
+
+    kind: Literal["example"] = "example"
+    id: str
+    target: str  # its id
+    image: Row  # of IMAGES; its path is relative to the folder
+    name: str  # of the file that it came from
+    box: Box
+
+
+class Answer(BaseModel):
+    """Yes or no to a pick, or None to withdraw that."""
+
+    kind: Literal["answer"] = "answer"
+    image: Row  # of IMAGES
+    verdict: Literal["yes", "no"] | None
+    target: str | None  # its id
+    pick: Row  # of PICKS
+    box: Box | None = None  # as it was shown, or drawn
+    is_drawn: bool = False
+
+
+class Removal(BaseModel):
+    """Of a target with its examples, or of one example. Answers stay."""
+
+    kind: Literal["removal"] = "removal"
+    id: str
+
+
+Entry = Annotated[Sought | Example | Answer | Removal, Field(discriminator="kind")]
+_STEP = TypeAdapter(list[Entry])
+
+
+@dataclass
+class Standing:
+    """What the steps add up to. Each mapping is by id, oldest first."""
+
+    targets: dict[str, Sought] = field(default_factory=dict)
+    examples: dict[str, Example] = field(default_factory=dict)
+    answers: dict[str, Answer] = field(default_factory=dict)
+    steps: int = 0
+
+    def apply(self, step: list[Entry]) -> None:
+        """Take one more step."""
+        self.steps += 1
+        for entry in step:
+            if isinstance(entry, Sought):
+                self.targets[entry.id] = entry
+            elif isinstance(entry, Example):
+                self.examples[entry.id] = entry
+            elif isinstance(entry, Removal):
+                self.targets.pop(entry.id, None)
+                kept = (each for each in self.examples.values() if entry.id not in (each.id, each.target))
+                self.examples = {each.id: each for each in kept}
+            else:
+                self.answers.pop(entry.image["image_id"], None)
+                if entry.verdict:
+                    self.answers[entry.image["image_id"]] = entry
+
+    def answered(self, verdict: str) -> list[Answer]:
+        """The yeses or the noes."""
+        return [answer for answer in self.answers.values() if answer.verdict == verdict]
+
+
+class Journal:
+    """That of the folder `out`. Reading one that does not exist makes no file."""
+
+    def __init__(self, out: Path) -> None:
+        self.folder = out / "explore"
+        self.file = self.folder / "journal.sqlite"
+
+    @contextmanager
+    def _open(self, write: bool = False) -> Iterator[sqlite3.Connection]:
+        if write:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with closing(
+                sqlite3.connect(self.file if write or self.file.exists() else ":memory:")
+            ) as database:
+                version = database.execute("PRAGMA user_version").fetchone()[0]
+                if version > _VERSION:
+                    raise TalismanError(f"{self.file} is from a newer Talisman. Upgrade it.")
+                if not version:
+                    database.executescript(_SCHEMA)
+                with database:
+                    yield database
+        except sqlite3.DatabaseError as error:
+            raise TalismanError(f"Cannot use {self.file}: {error}. Fix that, or restore it.") from error
+
+    def standing(self) -> Standing:
+        """From the steps that were not undone."""
+        standing = Standing()
+        with self._open() as database:
+            for (entries,) in database.execute("SELECT entries FROM steps WHERE NOT undone ORDER BY rowid"):
+                standing.apply(_STEP.validate_json(entries))
+        return standing
+
+    def add(self, step: list[Entry]) -> None:
+        """It is on the disk when this returns."""
+        with self._open(write=True) as database:
+            database.execute("INSERT INTO steps (entries) VALUES (?)", (_STEP.dump_json(step).decode(),))
+
+    def undo(self) -> list[Entry]:
+        """Take back the last step, and return it. It is empty if there is none."""
+        with self._open(write=True) as database:
+            query = "SELECT rowid, entries FROM steps WHERE NOT undone ORDER BY rowid DESC LIMIT 1"
+            if not (last := database.execute(query).fetchone()):
+                return []
+            database.execute("UPDATE steps SET undone = 1 WHERE rowid = ?", last[:1])
+        return _STEP.validate_json(last[1])
+
+    def settings(self) -> dict[str, str]:
+        """What `explore` was last given, such as its `images` and `sidecar`."""
+        with self._open() as database:
+            return dict(database.execute("SELECT name, value FROM settings"))
+
+    def remember(self, **settings: str | None) -> None:
+        """Those that are None stay as they were."""
+        with self._open(write=True) as database:
+            given = [(name, value) for name, value in settings.items() if value is not None]
+            database.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", given)
