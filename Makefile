@@ -4,7 +4,7 @@ PYTEST := pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 export PATH := $(BIN):$(PATH)
 export DVC_NO_ANALYTICS := 1
 
-.PHONY: install demo test test-quick golden lint test-label-studio label-studio test-datumaro
+.PHONY: install demo explore test test-quick golden lint test-label-studio label-studio test-datumaro
 
 install: .venv/installed
 
@@ -16,9 +16,14 @@ install: .venv/installed
 		--constraints constraints.txt --overrides overrides.txt --editable '.[dev]' opencv-python-headless
 	touch $@
 
-demo: install
-	test -f data/demo/labels/det_val.json || python -m talisman.data.synthetic data/demo
+data/demo/labels/det_val.json: | install
+	python -m talisman.data.synthetic data/demo
+
+demo: data/demo/labels/det_val.json
 	TALISMAN_WORDS=0 talisman run
+
+explore: data/demo/labels/det_val.json
+	talisman explore data/demo/images --out data/explore --no-words
 
 test: lint
 	$(PYTEST) --durations 10
@@ -51,10 +56,10 @@ label-studio: .venv-label-studio/bin/label-studio
 test-label-studio: .venv-label-studio/bin/label-studio
 	pytest tests/fleet/test_label_studio.py
 
-# So does Datumaro, through which CVAT reads and writes datasets.
+# So do the tools that read the exports. CVAT reads and writes datasets through Datumaro.
 .venv-datumaro/bin/datum: | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-datumaro
-	$(BIN)/uv pip install --quiet --python .venv-datumaro/bin/python --overrides overrides.txt datumaro opencv-python-headless
+	$(BIN)/uv pip install --quiet --python .venv-datumaro/bin/python --overrides overrides.txt datumaro supervision opencv-python-headless
 
 test-datumaro: .venv-datumaro/bin/datum
-	pytest tests/fleet/test_exports.py
+	pytest tests/fleet/test_exports.py tests/fleet/test_export_formats.py

@@ -121,7 +121,7 @@ def s3(tmp_path_factory):
 def test_images_and_the_store_on_s3_give_the_same_picks(s3, fleet):
     (on_disk,) = batches(fleet)
     s3.put(str(fleet / "inbox"), "bucket/inbox", recursive=True)
-    for folder in ("ledger", "batches", "inbox", ".talisman/store", ".dvc/cache", "runs"):
+    for folder in ("ledger", ".git/talisman", "batches", "inbox", ".talisman/store", ".dvc/cache", "runs"):
         shutil.rmtree(fleet / folder)
     update_settings(
         fleet, {"inbox": {"location": "s3://bucket/inbox"}, "store": {"location": "s3://bucket/store"}}
