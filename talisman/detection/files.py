@@ -48,6 +48,7 @@ class DetectorFiles:
     config: Path
     checkpoint: Path
     backend: str = "mmdet"
+    feature_cache: Path | None = None
 
     @classmethod
     def given(cls, config: str | Path | None, checkpoint: str | Path | None) -> "DetectorFiles | None":
@@ -70,7 +71,7 @@ class DetectorFiles:
         return DETECTORS[self.backend].read_classes(self.config, self.checkpoint)
 
     def load(self, hardware: "Hardware") -> Detector:
-        return DETECTORS[self.backend](self.config, self.checkpoint, hardware)
+        return DETECTORS[self.backend](self.config, self.checkpoint, hardware, self.feature_cache)
 
     def detect(self, paths: Mapping[str, str], device: str, precision: str) -> pa.Table:
         """Its DETECTIONS in the images, whose `paths` are by id."""

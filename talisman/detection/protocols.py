@@ -1,6 +1,6 @@
 """What a detector and a trainer are, whichever framework is behind them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -36,7 +36,8 @@ class Detector(Protocol):
 
     classes: list[str]
 
-    def __init__(self, config: Path, checkpoint: Path, hardware: "Hardware") -> None: ...
+    def __init__(self, config: Path, checkpoint: Path, hardware: "Hardware", feature_cache: Path | None = None) -> None:
+        """A frozen backbone may look for its features in the folder `feature_cache`, and leave them there."""
 
     @staticmethod
     def read_classes(config: Path, checkpoint: Path) -> list[str]:
@@ -60,11 +61,14 @@ class Training:
     output: Path
     hardware: "Hardware"
     seed: int = 0
-    start_from: Path | None = None
+    start_from: Path | None = None  # None: the config's `load_from`, or else its pretrained backbone
     epochs: int | None = None  # None keeps the config's schedule
     lr_scale: float = 1.0
     processes: int = 1
     seconds_between_saves: float = 30
+    new_images: Collection[str] = ()  # the ids of those that `start_from` has not been trained on
+    repeat_new: int = 1  # how often an epoch shows each of them
+    feature_cache: Path | None = None  # a folder for a frozen backbone's features; None: inside `work_dir`
 
 
 # Writes `Training.output`, and beside it with the suffix `.py` a config that loads it.

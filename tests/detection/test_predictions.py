@@ -5,10 +5,10 @@ import shutil
 import numpy as np
 import pytest
 
-from talisman.datasets.tables import Dataset
+from talisman.data.tables import Dataset
 from talisman.detection.predictions import read_predictions
-from talisman.errors import TalismanError
-from talisman.files import digest
+from talisman.support.errors import TalismanError
+from talisman.support.files import digest
 
 NAMES = ["car", "bus", "bike"]
 BUS = ("a", "bus", 20, 10, 60, 50, 0.75)

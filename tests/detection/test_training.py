@@ -7,7 +7,6 @@ from talisman.accel.hardware import Hardware
 from talisman.detection.files import DetectorFiles, find_config
 from talisman.detection.mmdet import hooks
 from talisman.detection.mmdet.checkpoints import read_checkpoint
-from talisman.detection.mmdet.growth import grow_classifier
 from talisman.detection.mmdet.training import train
 from talisman.detection.protocols import Training
 from talisman.evaluation.average_precision import score_detections
@@ -109,16 +108,13 @@ def test_mixed_precision_on_a_gpu_learns(job, street):
     assert score_detections(street, found, [], "area")["map"] > 0.2
 
 
-@pytest.mark.parametrize(
-    ("layer", "old", "expected"),
-    [
-        ("fc_cls", [1, 2, 9], [1, 2, 0, 9]),
-        ("fc_reg", [1, 1, 2, 2], [1, 1, 2, 2, 0, 0]),
-        ("retina_cls", [1, 2, 3, 4], [1, 2, 0, 3, 4, 0]),
-    ],
-)
-def test_a_new_class_leaves_the_old_ones_weights_in_place(layer, old, expected):
-    model = torch.nn.ParameterDict({layer: torch.zeros(len(expected))})
-    checkpoint = {"state_dict": {layer: torch.tensor(old, dtype=torch.float32)}}
-    grow_classifier(checkpoint, model, known=2, wanted=3)
-    assert checkpoint["state_dict"][layer].tolist() == expected
+def test_new_images_are_repeated(job, few, monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        hooks.LossWatchHook,
+        "after_train_iter",
+        lambda _, runner, data_batch, **__: seen.extend(each.img_path for each in data_batch["data_samples"]),
+    )
+    old, new = few.image_ids[:2]
+    train(replace(job, epochs=1, new_images=[new], repeat_new=3), few.only([old, new]))
+    assert sorted(seen) == sorted([few.paths[old], *[few.paths[new]] * 3])

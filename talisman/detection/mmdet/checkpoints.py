@@ -71,6 +71,18 @@ def read_checkpoint(path: str | Path, map_location: Any = "cpu") -> dict[str, An
     return content if "state_dict" in content else {"state_dict": content}
 
 
+def weights_of(checkpoint: dict[str, Any]) -> dict[str, torch.Tensor]:
+    """Under their names in the model itself, even if it was saved inside a distributed wrapper."""
+    return {name.removeprefix("module."): tensor for name, tensor in checkpoint["state_dict"].items()}
+
+
+def recorded_classes(checkpoint: dict[str, Any]) -> list[str]:
+    """The class names that the checkpoint records, if any."""
+    meta = checkpoint.get("meta", {})
+    names = {key.lower(): value for key, value in meta.get("dataset_meta", meta).items()}.get("classes")
+    return [names] if isinstance(names, str) else list(names or [])
+
+
 def write_checkpoint(path: Path, model: torch.nn.Module, classes: Sequence[str]) -> None:
     """Weights and class names only, so that equal training gives equal bytes."""
     weights = {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}
@@ -82,9 +94,8 @@ def write_checkpoint(path: Path, model: torch.nn.Module, classes: Sequence[str])
 
 def load_weights(model: torch.nn.Module, checkpoint: dict[str, Any], path: Path) -> None:
     """Fill every parameter. MMDetection would leave those that do not fit at random, and carry on."""
-    weights = {name.removeprefix("module."): tensor for name, tensor in checkpoint["state_dict"].items()}
     try:
-        missing = model.load_state_dict(weights, strict=False).missing_keys
+        missing = model.load_state_dict(weights_of(checkpoint), strict=False).missing_keys
     except RuntimeError as error:
         missing = re.findall(r"size mismatch for (\S+):", str(error)) or [str(error)]
     if missing:

@@ -5,27 +5,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from mmcv.transforms import BaseTransform
-from mmdet.registry import DATASETS, TRANSFORMS
+from mmdet.registry import DATASETS
 from mmdet.utils import register_all_modules
 from mmengine import Config
 from mmengine.logging import MMLogger
 
-from talisman.detection.mmdet.checkpoints import read_checkpoint
+from talisman.detection.mmdet.checkpoints import read_checkpoint, recorded_classes
+from talisman.detection.mmdet.loading import LoadUprightImage
 from talisman.detection.mmdet.ops import quietly
-from talisman.media.images import load_image
 from talisman.support.errors import TalismanError
 
 
-@TRANSFORMS.register_module()
-class LoadUprightImage(BaseTransform):
-    """Gives MMDetection the pixels that the rest of Talisman sees, in the BGR order it expects."""
-
-    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        image, _ = load_image(results["img_path"])
-        pixels = np.frombuffer(image.tobytes("raw", "BGR"), np.uint8).reshape(image.height, image.width, 3)
-        return {**results, "img": pixels.copy(), "img_shape": pixels.shape[:2], "ori_shape": pixels.shape[:2]}
+def type_name(section: dict[str, Any]) -> str:
+    """A section's `type`, without a scope such as `mmdet.`."""
+    return str(section.get("type")).rpartition(".")[2]
 
 
 def sections(tree: Any) -> Iterator[dict[str, Any]]:
@@ -51,7 +44,12 @@ def read_config(path: Path) -> Config:
     MMLogger.get_current_instance().setLevel(logging.ERROR)
     try:
         config = Config.fromfile(path, lazy_import=False)
-        parts = [config.model, config.test_dataloader, config.get("train_dataloader")]
+        parts = [
+            config.model,
+            config.test_dataloader,
+            config.get("train_dataloader"),
+            config.get("custom_hooks"),
+        ]
     except Exception as error:  # a config is a program, and can fail in any way
         raise TalismanError(
             f"Cannot read {path} as an MMDetection 3 config with a `model` and a `test_dataloader`: {error}"
@@ -59,26 +57,28 @@ def read_config(path: Path) -> Config:
     for section in sections(parts):
         for key in ("mask_head", "mask_roi_extractor", "with_mask", "with_seg", "poly2mask"):
             section.pop(key, None)
-        if str(section.get("type")).endswith("LoadImageFromFile"):
-            section.clear()
-            section["type"] = "LoadUprightImage"
+        if type_name(section).endswith("LoadImageFromFile"):
+            section["type"] = LoadUprightImage.__name__
     return config
 
 
 def set_classes(config: Config, classes: Sequence[str]) -> None:
-    for section in sections(config.model):
+    """Size every head for these classes. A backbone's or a proposal network's count means something else."""
+    heads = [part for name, part in config.model.items() if name not in ("backbone", "rpn_head")]
+    if "num_classes" in config.model:
+        config.model.num_classes = len(classes)
+    for section in sections(heads):
         if "num_classes" in section:
             section["num_classes"] = len(classes)
 
 
 def detector_classes(config_path: Path, checkpoint_path: Path) -> list[str]:
     """The class names that the checkpoint records, or else those of the config's own test set."""
-    meta = read_checkpoint(checkpoint_path).get("meta", {})
-    names = {key.lower(): value for key, value in meta.get("dataset_meta", meta).items()}.get("classes")
-    if not names:
-        dataset = innermost(read_config(config_path).test_dataloader.dataset)
-        built_in = getattr(DATASETS.get(dataset["type"]), "METAINFO", {})
-        names = dataset.get("metainfo", {}).get("classes") or built_in.get("classes")
+    if recorded := recorded_classes(read_checkpoint(checkpoint_path)):
+        return recorded
+    dataset = innermost(read_config(config_path).test_dataloader.dataset)
+    built_in = getattr(DATASETS.get(dataset["type"]), "METAINFO", {})
+    names = dataset.get("metainfo", {}).get("classes") or built_in.get("classes")
     if not names:
         raise TalismanError(
             f"Neither {checkpoint_path} nor {config_path} names the classes. Add "
@@ -90,5 +90,7 @@ def detector_classes(config_path: Path, checkpoint_path: Path) -> list[str]:
 def forget_pretrained(config: Config) -> None:
     """A checkpoint holds every weight, so nothing need be downloaded to start from."""
     for section in sections(config.model):
-        if isinstance(section.get("init_cfg"), dict) and section["init_cfg"].get("type") == "Pretrained":
+        if any(type_name(step) == "Pretrained" for step in sections(section.get("init_cfg"))):
             section["init_cfg"] = None
+        if isinstance(section.get("pretrained"), str):
+            section["pretrained"] = None

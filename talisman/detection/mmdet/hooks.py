@@ -59,6 +59,19 @@ class FastTrainingHook(Hook):
             step_in_place(optimizer)
 
 
+class FirstStepDone(Exception):
+    """Ends a training that was only a trial."""
+
+
+class OneStepHook(Hook):
+    """Stops after one step, once the other hooks have seen it."""
+
+    priority = "LOWEST"
+
+    def after_train_iter(self, *_: Any, **__: Any) -> None:
+        raise FirstStepDone
+
+
 @HOOKS.register_module()
 class LossWatchHook(Hook):
     """Shows progress, and stops once the loss is no longer a number."""

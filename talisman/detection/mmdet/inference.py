@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import torchvision
 from mmcv.transforms import Compose
+from mmdet.models.dense_heads import CenterNetHead, CornerHead, SSDHead
 from mmdet.registry import MODELS
 from mmdet.structures.bbox import bbox2roi
 from mmengine.model import revert_sync_batchnorm
@@ -24,6 +25,7 @@ from talisman.detection.mmdet.config import (
     sections,
     set_classes,
 )
+from talisman.detection.mmdet.frozen_vit import cache_frozen_features
 from talisman.detection.mmdet.ops import quietly
 from talisman.detection.protocols import Detections, Proposals
 from talisman.support.errors import TalismanError
@@ -35,14 +37,19 @@ class MMDetector:
     read_classes = staticmethod(detector_classes)
 
     @quietly()
-    def __init__(self, config_path: Path, checkpoint_path: Path, hardware: Hardware) -> None:
+    def __init__(
+        self, config_path: Path, checkpoint_path: Path, hardware: Hardware, feature_cache: Path | None = None
+    ) -> None:
         config, checkpoint = read_config(config_path), read_checkpoint(checkpoint_path)
         self.classes = detector_classes(config_path, checkpoint_path)
         set_classes(config, self.classes)
         forget_pretrained(config)
         self.model = revert_sync_batchnorm(MODELS.build(config.model))
+        _mend_head(getattr(self.model, "bbox_head", None))
         load_weights(self.model, checkpoint, checkpoint_path)
         optimize_for_inference(self.model.to(hardware.device), hardware)
+        if feature_cache:
+            cache_frozen_features(self.model, feature_cache)
         steps = innermost(config.test_dataloader.dataset)["pipeline"]
         self._pipeline = Compose([step for step in steps if not step["type"].endswith("LoadAnnotations")])
         self._hardware, self._config_path = hardware, config_path
@@ -150,6 +157,20 @@ class MMDetector:
             )
             for xyxy, probabilities, vectors, sample in parts
         ]
+
+
+def _mend_head(head: Any) -> None:
+    """Two kinds of one-stage head cannot predict as they are."""
+    if isinstance(head, SSDHead):
+        head.loss_cls = None  # MMDetection 3.3 reads it, and SSD has none
+    if isinstance(
+        head, CenterNetHead | CornerHead
+    ):  # they flatten heat maps in a way that channels-last forbids
+        head.register_forward_hook(
+            lambda *call: tuple(
+                [each if each is None else each.contiguous() for each in maps] for maps in call[2]
+            )
+        )
 
 
 def _scale(sample: Any, like: torch.Tensor) -> torch.Tensor:

@@ -4,10 +4,10 @@ import posixpath
 from collections.abc import Sequence
 from pathlib import Path
 
-from talisman.datasets.formats.common import ClassName, Entry, checked, class_name, mistake
-from talisman.datasets.scan import absolute, suffix_of
-from talisman.datasets.tree import Tree
-from talisman.errors import TalismanError
+from talisman.annotations.formats.common import ClassName, Entry, checked, class_name, mistake
+from talisman.annotations.tree import Tree
+from talisman.media.scan import absolute, suffix_of
+from talisman.support.errors import TalismanError
 
 _YAML = (".yaml", ".yml")
 

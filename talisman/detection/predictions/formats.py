@@ -2,11 +2,11 @@
 
 import posixpath
 
-from talisman.datasets.scan import suffix_of
-from talisman.datasets.tree import Tree
+from talisman.annotations.tree import Tree
 from talisman.detection.predictions import inferencer, results_json, ultralytics_text
 from talisman.detection.predictions.records import Hints, Run
-from talisman.errors import TalismanError
+from talisman.media.scan import suffix_of
+from talisman.support.errors import TalismanError
 
 _PICKLES = (".pkl", ".pickle")
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import FiniteFloat
 
-from talisman.datasets.formats.common import Entry, checked, mistake
-from talisman.datasets.tree import Tree
+from talisman.annotations.formats.common import Entry, checked, mistake
+from talisman.annotations.tree import Tree
 from talisman.detection.predictions.classes import model_classes
 from talisman.detection.predictions.matching import name_of_file
 from talisman.detection.predictions.records import Detection, Hints, ImageRecord, Run, Score

@@ -7,8 +7,8 @@ from collections import defaultdict
 
 import pyarrow as pa
 
-from talisman.datasets.names import closest_paths, image_stem
-from talisman.errors import TalismanError
+from talisman.annotations.names import closest_paths, image_stem
+from talisman.support.errors import TalismanError
 
 _IMAGE_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
 

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from talisman.datasets.boxes import same_shape
-from talisman.datasets.records import notes_of
-from talisman.datasets.tables import XYXY, rows_of
-from talisman.datasets.tree import Tree
+from talisman.annotations.boxes import same_shape
+from talisman.annotations.records import notes_of
+from talisman.annotations.tree import Tree
+from talisman.data.tables import XYXY, rows_of
 from talisman.detection.predictions.formats import read_run
 from talisman.detection.predictions.matching import ImageNames, name_of_file
 from talisman.detection.predictions.records import Hints, ImageRecord, Run
-from talisman.errors import TalismanError
-from talisman.evaluation.average_precision import DETECTIONS
-from talisman.files import digest
+from talisman.data.tables import DETECTIONS
+from talisman.support.errors import TalismanError
+from talisman.support.files import digest
 
 _FAR_OUTSIDE = 1.25  # times the image's size; a model that pads its input may overshoot a little
 _MOST_FAR_OUTSIDE = 0.1  # of the boxes

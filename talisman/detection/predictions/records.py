@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from talisman.datasets.formats.common import Corners
+from talisman.annotations.formats.common import Corners
 
 Score = Annotated[float, Field(ge=0, le=1)]
 

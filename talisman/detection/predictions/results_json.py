@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic import FiniteFloat
 
-from talisman.datasets.formats.common import ClassName, Entry, FileName, checked, declared_size, mistake
-from talisman.datasets.scan import absolute, suffix_of
-from talisman.datasets.tree import Tree
+from talisman.annotations.formats.common import ClassName, Entry, FileName, checked, declared_size, mistake
+from talisman.annotations.tree import Tree
 from talisman.detection.predictions.classes import model_classes
 from talisman.detection.predictions.records import Detection, Hints, ImageRecord, Run, Score
-from talisman.errors import TalismanError
+from talisman.media.scan import absolute, suffix_of
+from talisman.support.errors import TalismanError
 
 _COCO_CLASS_COUNT = 80  # Ultralytics numbers these in a third way, from 1 to 90
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from talisman.datasets.formats.common import mistake, number
-from talisman.datasets.images import IMAGE_SUFFIXES
-from talisman.datasets.scan import suffix_of
-from talisman.datasets.tree import Tree
+from talisman.annotations.formats.common import mistake, number
+from talisman.annotations.tree import Tree
 from talisman.detection.predictions.classes import is_class_list, model_classes
 from talisman.detection.predictions.matching import name_of_file
 from talisman.detection.predictions.records import Detection, Hints, ImageRecord, Run
+from talisman.media.images import IMAGE_SUFFIXES
+from talisman.media.scan import suffix_of
 
 _LARGEST_FRACTION = 2  # a box may cross the edge, but a value beyond this is in pixels
 _MOST_OVERLAP = 0.7  # within one run, NMS leaves no two boxes of a class that overlap more
