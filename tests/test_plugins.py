@@ -54,7 +54,7 @@ def memorise(training, dataset):
 class SeesOneOfEach:
     read_classes = staticmethod(lambda config, checkpoint: json.loads(checkpoint.read_text()))
 
-    def __init__(self, config, checkpoint, hardware):
+    def __init__(self, config, checkpoint, hardware, feature_cache):
         self.classes = self.read_classes(config, checkpoint)
 
     def detect(self, paths):

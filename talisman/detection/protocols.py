@@ -36,7 +36,9 @@ class Detector(Protocol):
 
     classes: list[str]
 
-    def __init__(self, config: Path, checkpoint: Path, hardware: "Hardware", feature_cache: Path | None = None) -> None:
+    def __init__(
+        self, config: Path, checkpoint: Path, hardware: "Hardware", feature_cache: Path | None = None
+    ) -> None:
         """A frozen backbone may look for its features in the folder `feature_cache`, and leave them there."""
 
     @staticmethod

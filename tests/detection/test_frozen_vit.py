@@ -11,8 +11,8 @@ from talisman.detection.mmdet.checkpoints import read_checkpoint
 from talisman.detection.mmdet.feature_cache import FeatureCache
 from talisman.detection.mmdet.frozen_vit import FrozenViT
 from talisman.detection.mmdet.inference import MMDetector
-from talisman.detection.protocols import Training
 from talisman.detection.mmdet.training import train
+from talisman.detection.protocols import Training
 from talisman.support.errors import TalismanError
 from tests.support import run
 

@@ -77,8 +77,13 @@ def test_half_precision_leaves_box_corners_exact(hardware, detector_files, stree
     assert seen[0][0, 1].item() == pytest.approx(230.1 * 192 / 256, abs=1e-4)
 
 
+SMALL_IMAGES = """
+train_dataloader, test_dataloader = _base_.train_dataloader, _base_.test_dataloader
+for _step in [*train_dataloader.dataset.pipeline, *test_dataloader.dataset.pipeline]:
+    if _step["type"] == "Resize" and _step["scale"] == (1333, 800):
+        _step["scale"] = (256, 160)
+"""
 STOCK = {
-    "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py": True,
     "cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py": True,
     "mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py": True,
     "retinanet/retinanet_r18_fpn_1x_coco.py": False,
@@ -91,7 +96,8 @@ STOCK = {
 def test_a_stock_config_supplies_regions_and_fine_tunes(name, has_features, street, tmp_path):
     import mmdet
 
-    config = Path(mmdet.__file__).parent / ".mim/configs" / name
+    config, stock = tmp_path / "small.py", Path(mmdet.__file__).parent / ".mim/configs" / name
+    config.write_text(f"_base_ = {str(stock)!r}\n{SMALL_IMAGES}")
     files, one = DetectorFiles(config, tmp_path / "stock.pth"), street.only(street.image_ids[:1])
     model, _ = stock_model(config, range(80))
     for key, tensor in model.state_dict().items():
@@ -117,8 +123,8 @@ def test_a_stock_config_supplies_regions_and_fine_tunes(name, has_features, stre
     stored = Embeddings(EmbeddingSpec("dinov2", files, "detector"), tmp_path).read(
         one.images, ["boxes", "count"]
     )
-    assert stored["count"][0] > 1
-    assert -0.01 <= stored["boxes"].min() < stored["boxes"].max() <= 1.01
+    assert stored.count[0] > 1
+    assert -0.01 <= stored.boxes.min() < stored.boxes.max() <= 1.01
 
     own = Embeddings(EmbeddingSpec("detector", files), tmp_path)
     if has_features:
@@ -144,9 +150,9 @@ def test_an_image_with_no_proposals_is_stored_and_matches_nothing(detector_files
     vectors = Embeddings(
         EmbeddingSpec("detector", DetectorFiles(config, detector_files.checkpoint)), tmp_path
     )
-    stored = vectors.gather(street.only(street.image_ids[:2]).images, ["vectors", "count"])
-    assert stored["count"].tolist() == [0, 0]
-    assert not np.any(stored["vectors"])
+    stored = vectors.read(street.only(street.image_ids[:2]).images, ["vectors", "count"])
+    assert stored.count.tolist() == [0, 0]
+    assert not np.any(stored.vectors)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 import pyarrow as pa
 
-from talisman.annotations.names import closest_paths, image_stem
+from talisman.annotations.names import image_stem
 from talisman.support.errors import TalismanError
 
 _IMAGE_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
@@ -39,7 +39,7 @@ class ImageNames:
         paths = self._paths.get(file, [])
         if folder in self._folders:  # then an image of that name in another folder is another image
             paths = [path for path in paths if _folder_name(path) == folder]
-        return {self._id_at[path]: path for path in closest_paths(name, paths)}
+        return {self._id_at[path]: path for path in _closest_paths(name, paths)}
 
     def find(self, name: str | int, source: str) -> str | None:
         """The image's id, or None if no image has that name."""
@@ -59,6 +59,18 @@ def name_of_file(file: str) -> str:
     if posixpath.basename(folder) in ("labels", "preds"):
         folder = posixpath.dirname(folder)
     return f"{posixpath.basename(folder)}/{posixpath.splitext(name)[0]}"
+
+
+def _closest_paths(name: str, paths: list[str]) -> list[str]:
+    """Of paths with the same file name, those whose last folders agree longest with `name`'s."""
+    folders = name.split("/")[-2::-1]
+
+    def agreement(path: str) -> int:
+        pairs = list(zip(folders, path.split("/")[-2::-1], strict=False))
+        return next((depth for depth, (ours, theirs) in enumerate(pairs) if ours != theirs), len(pairs))
+
+    best = max(map(agreement, paths), default=0)
+    return [path for path in paths if agreement(path) == best]
 
 
 def _plain(path: str) -> str:

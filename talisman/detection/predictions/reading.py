@@ -10,11 +10,10 @@ import pyarrow as pa
 from talisman.annotations.boxes import same_shape
 from talisman.annotations.records import notes_of
 from talisman.annotations.tree import Tree
-from talisman.data.tables import XYXY, rows_of
+from talisman.data.tables import DETECTIONS, XYXY, rows_of
 from talisman.detection.predictions.formats import read_run
 from talisman.detection.predictions.matching import ImageNames, name_of_file
 from talisman.detection.predictions.records import Hints, ImageRecord, Run
-from talisman.data.tables import DETECTIONS
 from talisman.support.errors import TalismanError
 from talisman.support.files import digest
 
