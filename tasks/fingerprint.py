@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from talisman.annotations.manifest import MANIFEST, SCAN_CACHE, dataset_files
-from talisman.annotations.reading import read_dataset
+from talisman.annotations.manifest import MANIFEST, dataset_files
+from talisman.annotations.queries import saved_part
 from talisman.data.targets import Target
 from talisman.detection.files import config_digest
 from talisman.selection.strategies import STRATEGIES
@@ -30,13 +30,19 @@ def run(workspace: Workspace, _step: Step) -> None:
     )
     write_text(folder / "detector", detector + backend.removeprefix("mmdet"))
     # A model on the hub is known by its name, which is a param. A local folder can change under its name.
-    local_files = sorted(Path(workspace.backbone).glob("*.safetensors"))
+    local_files = sorted(Path(workspace.model(settings.embed.model)).glob("*.safetensors"))
     write_text(folder / "backbone", digest_values([digest_file(file) for file in local_files]))
 
+    words = list(getattr(settings, "text", []))  # which a released dvc.yaml does not list as a param
     for name, path in workspace.datasets.items():
-        files = dataset_files(path, workspace.cache) if path else MANIFEST.empty_table()
+        files, saved = MANIFEST.empty_table(), saved_part(path) if path and name == "query" else {}
+        words += [saved] * bool(saved)
+        if path and saved.get("has_boxes", True):
+            files = dataset_files(path, workspace.cache, or_crops=name == "query")
         write_table(folder / f"{name}.parquet", files.drop_columns("path"))
         Catalog(workspace).remember(name, files["digest"], files["path"])
+    for stage in ("query", "select") if words else ():
+        write_text(folder / stage, digest_values(digest_file(folder / stage), words))
     if set(settings.select.caps) - {"video"}:  # a study's selection then reads those attributes
         write_text(
             folder / "select",
@@ -47,7 +53,7 @@ def run(workspace: Workspace, _step: Step) -> None:
 def _reads_as_before(workspace: Workspace) -> bool:
     """0.1.0 misread some label files."""
     return all(
-        is_stored_as(workspace.data / name, read_dataset(path, workspace.cache / SCAN_CACHE).dataset)
+        is_stored_as(workspace.data / name, workspace.read(name, path).dataset)
         for name, path in workspace.datasets.items()
         if path
     )

@@ -1,7 +1,5 @@
 """Read the labelled datasets into tables."""
 
-from talisman.annotations.manifest import SCAN_CACHE
-from talisman.annotations.reading import read_dataset
 from talisman.data.tables import Dataset
 from talisman.support.files import write_json
 from talisman.support.progress import say
@@ -13,7 +11,7 @@ def run(workspace: Workspace, _step: Step) -> None:
     for name, path in workspace.datasets.items():
         dataset = Dataset.empty()
         if path:
-            reading = read_dataset(path, workspace.cache / SCAN_CACHE)
+            reading = workspace.read(name, path)
             dataset = reading.dataset
             say(f"Read {len(dataset):,} images and {dataset.boxes.num_rows:,} boxes from {path}")
             for note in [

@@ -16,7 +16,7 @@ from talisman.detection.protocols import Detections
 from talisman.embedding.proposers import pool_patches
 from talisman.embedding.regions import Regions
 from talisman.embedding.spec import EncoderKind, ProposerKind
-from talisman.search.matching import Matches
+from talisman.search.matching import Located, Matcher, Matches
 
 LEFT_HALF = np.array([[0, 0, 0.5, 1]])
 left_halves = lambda paths, patches: [(LEFT_HALF, pool_patches(each, LEFT_HALF)) for each in patches]
@@ -36,14 +36,11 @@ class MeanColour:
 ENCODER = EncoderKind(MeanColour, matcher="toy")
 
 
-class Darkest:
-    def __init__(self, embeddings, images):
-        self.embeddings = embeddings
-
+class Darkest(Matcher):
     def match(self, query, pool):
         darkness = -self.embeddings.read(pool, ["vectors"]).dequantize().mean(2)
-        locate = lambda images: [LEFT_HALF.repeat(len(images), 0), None, np.zeros(len(images), int)]
-        return [Matches(query.examples_of(query.targets[0])[:1], darkness, darkness[:, 0], np.ones(1), None, locate)]
+        locate = lambda rows: Located(LEFT_HALF.repeat(len(rows), 0), None, np.zeros(len(rows), int))
+        return [Matches([{"target": str(query.targets[0])}], darkness, darkness[:, 0], None, locate)]
 
 
 def memorise(training, dataset):

@@ -12,12 +12,12 @@ from talisman.accel.probe import agrees
 
 
 class PackedLinear(nn.Module):
-    """A linear layer, and optionally the GELU after it."""
+    """A linear layer, and optionally the GELU after it: `gelu` is its approximation, "none" or "tanh"."""
 
-    def __init__(self, linear: nn.Linear, gelu: bool = False) -> None:
+    def __init__(self, linear: nn.Linear, gelu: str | None = None) -> None:
         super().__init__()
         self._weight, self._bias = torch.ops.mkldnn._reorder_linear_weight(linear.weight, 1024), linear.bias
-        self._activation: Any = ("gelu", [], "none") if gelu else ("none", [], "")
+        self._activation: Any = ("gelu", [], gelu) if gelu else ("none", [], "")
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         return torch.ops.mkldnn._linear_pointwise(tokens, self._weight, self._bias, *self._activation)
@@ -53,6 +53,6 @@ def can_pack(hardware: Hardware) -> bool:
         linear, conv = nn.Linear(4, 4, dtype=hardware.dtype), nn.Conv2d(4, 4, 1, dtype=hardware.dtype)
         given = torch.randn(1, 4, 4, 4, dtype=hardware.dtype).to(memory_format=torch.channels_last)
     return agrees(
-        lambda: PackedConv(conv)(PackedConv(conv, True)(PackedLinear(linear, True)(given)), given.clone()),
+        lambda: PackedConv(conv)(PackedConv(conv, True)(PackedLinear(linear, "none")(given)), given.clone()),
         lambda: (conv(conv(nn.functional.gelu(linear(given))).relu()) + given).relu(),
     )

@@ -45,13 +45,7 @@ def streamline(model: Any, hardware: Hardware) -> Any:
     """Rebuild the model in place on that hardware, and return its `forward_features`."""
     trained, trained_grid = model.pos_embed.data.clone(), list(model.patch_embed.grid_size)
     del model.pos_embed  # a parameter could not be swapped for each image size
-    for block in model.blocks:
-        _fold_layer_scales(block)
-        if hardware.dtype == torch.bfloat16 and type(block.attn) is layers.Attention:
-            block.attn.forward = partial(_attend, block.attn)
-    model.to(hardware.device, hardware.dtype)
-    for block in model.blocks if can_pack(hardware) else ():
-        _pack_linear_layers(block)
+    _rebuild(model, model.blocks, hardware)
 
     @cache
     def positions(*grid: int) -> torch.Tensor:
@@ -68,6 +62,24 @@ def streamline(model: Any, hardware: Hardware) -> Any:
     return forward_features
 
 
+def streamline_blocks(blocks: nn.Sequential, hardware: Hardware) -> nn.Sequential:
+    """timm's transformer blocks on that hardware, rebuilt in place if that works here."""
+    if _works(hardware):
+        _rebuild(blocks, blocks, hardware)
+    return blocks.to(hardware.device, hardware.dtype)
+
+
+@torch.no_grad()
+def _rebuild(model: nn.Module, blocks: Any, hardware: Hardware) -> None:
+    for block in blocks:
+        _fold_layer_scales(block)
+        if hardware.dtype == torch.bfloat16 and type(block.attn) is layers.Attention:
+            block.attn.forward = partial(_attend, block.attn)
+    model.to(hardware.device, hardware.dtype)
+    for block in blocks if can_pack(hardware) else ():
+        _pack_linear_layers(block)
+
+
 def _fold_layer_scales(block: Any) -> None:
     for name, linear in (("ls1", block.attn.proj), ("ls2", block.mlp.fc2)):
         if isinstance(scale := getattr(block, name), layers.LayerScale):
@@ -79,8 +91,8 @@ def _fold_layer_scales(block: Any) -> None:
 
 def _pack_linear_layers(block: Any) -> None:
     mlp = block.mlp
-    if type(mlp) is layers.Mlp and type(mlp.act) is nn.GELU and mlp.act.approximate == "none":
-        mlp.fc1, mlp.act = PackedLinear(mlp.fc1, gelu=True), nn.Identity()
+    if type(mlp) is layers.Mlp and type(mlp.act) is nn.GELU:
+        mlp.fc1, mlp.act = PackedLinear(mlp.fc1, gelu=mlp.act.approximate), nn.Identity()
     for parent in (block.attn, mlp):
         for name, child in list(parent.named_children()):
             if type(child) is nn.Linear and type(parent) in (layers.Attention, layers.Mlp):

@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+from talisman.annotations.crops import read_crops
 from talisman.annotations.formats import bdd, coco, cvat, fiftyone, label_studio, labelme, voc, yolo
 from talisman.annotations.formats.common import Source, are_fractions
 from talisman.annotations.records import Labels, Record
@@ -24,7 +25,8 @@ def read_labels(path: str | Path) -> Labels:
         return read_tree(tree)
 
 
-def read_tree(tree: Tree) -> Labels:
+def read_tree(tree: Tree, or_crops: bool = False) -> Labels:
+    """With `or_crops`, pictures that have no label file are taken as crops."""
     files = [tree.given]
     if tree.is_folder:
         # A folder or zip file that holds nothing but an export is that export, come back.
@@ -55,6 +57,8 @@ def read_tree(tree: Tree) -> Labels:
             "Give the COCO file with `images`, `annotations` and `categories`."
         )
     if not examples:
+        if or_crops and (crops := read_crops(tree)):
+            return crops
         names = ", ".join(known.name for known in FORMATS)
         raise TalismanError(
             f"Found no labels in {tree.given}. Give a label file or folder in one of: {names}."

@@ -18,7 +18,7 @@ SCAN_CACHE = "scan.parquet"  # in `cache_dir`; give it to `read_dataset` too, an
 MANIFEST = pa.schema([("name", pa.string()), ("path", pa.string()), ("digest", pa.string())])
 
 
-def dataset_files(path: Path, cache_dir: Path) -> pa.Table:
+def dataset_files(path: Path, cache_dir: Path, or_crops: bool = False) -> pa.Table:
     """Every label file and image that `read_dataset(path)` depends on, sorted by name.
 
     The last answer is kept with the folders that were listed and the files that were read for it.
@@ -34,7 +34,7 @@ def dataset_files(path: Path, cache_dir: Path) -> pa.Table:
         pass  # absent or damaged
 
     with Tree(path) as tree:
-        labels = read_tree(tree)
+        labels = read_tree(tree, or_crops)
         images = [
             stat_file(image) for image in sorted({image for _, image in locate_images(tree, labels).found})
         ]

@@ -26,9 +26,9 @@ class Reading:
     notes: list[str]
 
 
-def read_dataset(path: Path, cache: Path | None = None) -> Reading:
-    """The labelled images that can be read. `cache` is that of `scan_images`."""
-    labels, located = read_and_locate(path)
+def read_dataset(path: str | Path, cache: Path | None = None, or_crops: bool = False) -> Reading:
+    """The labelled images that can be read. `cache` is that of `scan_images`, `or_crops` of `read_tree`."""
+    labels, located = read_and_locate(Path(path), or_crops)
     if not located.found:
         raise _no_images(labels, located)
     reading = join_images(labels, located, cache)
@@ -40,9 +40,9 @@ def read_dataset(path: Path, cache: Path | None = None) -> Reading:
     return reading
 
 
-def read_and_locate(path: Path) -> tuple[Labels, Located]:
+def read_and_locate(path: Path, or_crops: bool = False) -> tuple[Labels, Located]:
     with Tree(path) as tree:
-        labels = read_tree(tree)
+        labels = read_tree(tree, or_crops)
         if not any(record.boxes for record in labels.images):
             found = "; ".join([f"images: {len(labels.images):,}", *labels.notes])
             raise TalismanError(

@@ -13,14 +13,25 @@ Embedder = Annotated[str, Option(help="dinov2, or detector for the paper's featu
 Config = Annotated[str | None, Option(help="An MMDetection config. With dinov2, it supplies the regions.")]
 Checkpoint = Annotated[Path | None, Option(help="Its trained weights.")]
 Model = Annotated[str, Option(help="Another timm model, or a folder with one, in place of DINOv2.")]
+Words = Annotated[bool | None, Option(help="Search by words too, with a 1.5 GB model. On in a new folder.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 
 
 def mine(
     images: Images,
-    query: Annotated[Path, Option(help="A label file. All its boxes are examples of what to find.")],
     budget: Annotated[int, Option(min=1, help="How many images to pick.")],
     out: Out,
+    query: Annotated[
+        Path | None, Option(help="A label file, or a folder of crops: examples of what to find.")
+    ] = None,
+    text: Annotated[
+        list[str] | None, Option(metavar="WORDS", help='What to find, such as "a bus at night".')
+    ] = None,
+    target: Annotated[
+        list[str] | None, Option(help="Only this class or slice of the query. Repeat for several.")
+    ] = None,
+    labeled: Annotated[Path | None, Option(help="Labelled data: learned from, and never picked.")] = None,
+    words: Words = None,
     strategy: Annotated[str, Option(help="gcmi, flmi, or any other strategy.")] = "gcmi",
     embedder: Embedder = "dinov2",
     config: Config = None,
@@ -33,7 +44,7 @@ def mine(
         Option(metavar="NAME=VALUE", help="Any `select` setting of params.yaml, such as eta=2."),
     ] = None,
 ) -> None:
-    """Pick from a folder the images that best match a few boxes."""
+    """Pick from a folder the images that best match a few boxes, crops or words."""
     from talisman.mining import folder
     from talisman.search.config import SelectionConfig
 
@@ -45,6 +56,12 @@ def mine(
         "device": device,
     }
     options |= SelectionConfig.from_options(select or []).model_dump(exclude_unset=True, exclude={"budget"})
+    options |= {
+        "text": text,
+        "targets": target,
+        "labeled": labeled,
+        **({} if words is None else {"words": words}),
+    }
     picks = folder.mine(images, query, budget, out, strategy=strategy, per_video=per_video, **options)
     print(f"Picked {picks.num_rows} images: {out / 'picks.parquet'}\nReview them: {out / 'review.html'}")
 
@@ -57,6 +74,7 @@ def embed(
     checkpoint: Checkpoint = None,
     model: Model = DINOV2,
     device: Device = "auto",
+    words: Words = None,
     ray_address: Annotated[str | None, Option(help="Embed on this Ray cluster.")] = None,
 ) -> None:
     """Embed a folder's images into a Parquet store."""
@@ -69,4 +87,4 @@ def embed(
         "model": model,
         "device": device,
     }
-    print(f"Vectors: {embed_folder(images, out, ray_address=ray_address, **options)}")
+    print(f"Vectors: {embed_folder(images, out, words, ray_address=ray_address, **options)}")

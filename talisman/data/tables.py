@@ -63,6 +63,12 @@ def distinct(*tables: pa.Table) -> pa.Table:
     return images.take(pc.unique(first_rows))
 
 
+def lowest_ids(images: pa.Table, count: int) -> pa.Table:
+    """Image ids are hashes, so these are a fair sample, and a stable one as the images grow in number."""
+    lowest = pc.bottom_k_unstable(images["image_id"], 2 * count)  # some may be there twice
+    return distinct(images.take(lowest))[:count]
+
+
 def attribute_names(images: pa.Table) -> set[str]:
     return {name for chunk in images["attributes"].chunks for name in chunk.keys.unique().tolist()}
 
@@ -154,3 +160,7 @@ class Dataset:
         return Dataset(
             pa.concat_tables([older.images, newer.images]), pa.concat_tables([older.boxes, newer.boxes])
         )
+
+    def joined(self, other: "Dataset") -> "Dataset":
+        """Both datasets' images, with the boxes of both."""
+        return Dataset(self.updated(other).images, pa.concat_tables([self.boxes, other.boxes]))

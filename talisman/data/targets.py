@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from talisman.data.tables import Dataset, attribute_names, rows_of
+from talisman.data.tables import Dataset, among, attribute_names, rows_of
 from talisman.support.errors import TalismanError, unknown
 
 
@@ -39,6 +39,11 @@ class Target:
             return text.replace("@", "@@") if re.search(r"@(@|.*=|$)", text, re.DOTALL) else text
 
         return escaped(self.label) + "".join(f"@{name}={escaped(value)}" for name, value in self.conditions)
+
+    def is_named_in(self, text: str) -> bool:
+        """Whether the words hold the class's name, or its plural."""
+        name = re.escape(self.label.replace("_", " "))
+        return bool(re.search(rf"(?<!\w){name}(e?s)?(?!\w)", text.replace("_", " "), re.IGNORECASE))
 
     def check(self, dataset: Dataset) -> None:
         """Refuse a class, attribute or value that the dataset does not have."""
@@ -91,3 +96,13 @@ def assume_slices(dataset: Dataset, targets: Sequence[Target]) -> Dataset:
         for image in (each for each in images if each["image_id"] in holders):
             image["attributes"] = {**dict(target.conditions), **dict(image["attributes"])}
     return Dataset(Dataset.from_rows(images, []).images, dataset.boxes)
+
+
+def boxes_for_words(picked: Dataset, texts: Sequence[str]) -> Dataset:
+    """A target given by words alone has no class. Each box of a class that they name gets a twin under them."""
+    twins = [picked.boxes]
+    for text in texts:
+        named = [label for label in picked.classes if label != text and Target(label).is_named_in(text)]
+        boxes = picked.boxes.filter(among(picked.boxes["label"], named))
+        twins.append(boxes.set_column(1, "label", pa.repeat(text, boxes.num_rows)))
+    return picked.with_boxes(pa.concat_tables(twins))

@@ -1,8 +1,9 @@
 """An encoder's embeddings for any images: read from the store, and computed where it lacks them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,18 +27,28 @@ class Embeddings:
         self.spec, self._ray_address = spec, ray_address
         self.store = Store(f"{str(store_root).rstrip('/')}/{spec.fingerprint}")
         self._box_store = Store(f"{self.store.location}/boxes")
+        self._singles: dict[str, np.ndarray] = {}
 
     @cached_property
-    def _encoder(self) -> Encoder:
+    def encoder(self) -> Encoder:
         return self.spec.build()
 
     @cached_property
     def index(self) -> Index:
         return self.store.index()
 
-    def ensure(self, images: pa.Table) -> int:
-        """Embed the images that are not stored yet, and return how many those were."""
-        missing = distinct(images.filter(self.index.find(images["image_id"]) < 0))
+    def stored(self, images: pa.Table) -> np.ndarray:
+        """Which of the images the store has now. Another thread or process may be filling it."""
+        self.index = self.store.index(self.index)
+        return self.index.find(images["image_id"]) >= 0
+
+    def ensure(self, images: pa.Table, on_shard: Callable[[int], None] = lambda _: None) -> int:
+        """Embed the images that are not stored yet, and return how many those were.
+
+        They go in the order of their ids. `on_shard` is told how many each finished shard holds.
+        """
+        missing = images.filter(self.index.find(images["image_id"]) < 0)
+        missing = distinct(missing.filter(~self.stored(missing))) if missing.num_rows else missing
         if not missing.num_rows:
             return 0
         say(f"Embedding {missing.num_rows:,} of {images.num_rows:,} images with {self.spec.encoder}")
@@ -45,17 +56,18 @@ class Embeddings:
         shards = track(
             (paths_of(missing.slice(start, SHARD_IMAGES)) for start in starts), "Shards", len(starts)
         )
-        del self.index
         if self._ray_address:
             write_shards_on_ray(self.spec, self.store, shards, self._ray_address)
-            if self.index.find(missing["image_id"]).min() < 0:
+            if not self.stored(missing).all():
                 raise TalismanError(
                     f"Ray's workers wrote to their own {self.store.location}. "
                     "Set `store.location` to a shared folder or S3."
                 )
         else:
             for shard in shards:
-                write_shard(self._encoder, self.store, shard)
+                write_shard(self.encoder, self.store, shard)
+                on_shard(len(shard))
+            self.index = self.store.index(self.index)
         return missing.num_rows
 
     def read(self, images: pa.Table, columns: Sequence[str]) -> Regions:
@@ -101,29 +113,41 @@ class Embeddings:
             self.ensure(images)
         raise TalismanError(f"{self.store.location} damages whatever is written to it. Check its disk.")
 
-    def of_boxes(self, dataset: Dataset) -> np.ndarray:
-        """A vector for each row of `dataset.boxes`."""
+    def of_boxes(self, dataset: Dataset, isolated: bool = False) -> np.ndarray:
+        """An embedding for each row of `dataset.boxes`. With `isolated`, of the box cut out of its image."""
         xyxy, image_ids = xyxy_of(dataset.boxes), dataset.boxes["image_id"].to_pylist()
-        keys = [digest_values(*pair) for pair in zip(image_ids, xyxy.tolist(), strict=True)]
-        known = self._box_store.lookup(keys, "vector")
-        missing = {
-            image_id: rows
-            for image_id, rows in rows_by_image(dataset.boxes).items()
-            if any(keys[row] not in known for row in rows)
-        }
-        if missing:
-            paths = dataset.paths
-            described = self._encoder.describe(
-                [paths[each] for each in missing], [xyxy[rows] for rows in missing.values()]
-            )
-            new = {
-                keys[row]: vector
-                for rows, vectors in zip(
-                    missing.values(), track(described, "Examples", len(missing)), strict=True
-                )
-                for row, vector in zip(rows, vectors, strict=True)
-                if keys[row] not in known
-            }
+        keys = [
+            digest_values(*pair, *["isolated"] * isolated)
+            for pair in zip(image_ids, xyxy.tolist(), strict=True)
+        ]
+
+        def describe(missing: list[int]) -> Iterator[tuple[int, np.ndarray]]:
+            by_image, paths = rows_by_image(dataset.boxes.take(missing)), dataset.paths
+            rows = [[missing[place] for place in places] for places in by_image.values()]
+            method = getattr(self.encoder, "isolate" if isolated else "describe", self.encoder.describe)
+            described = method([paths[each] for each in by_image], [xyxy[each] for each in rows])
+            for each, vectors in zip(rows, track(described, "Examples", len(rows)), strict=True):
+                yield from zip(each, vectors, strict=True)
+
+        return self._kept(keys, describe)
+
+    def of_words(self, phrases: Sequence[str]) -> np.ndarray:
+        """An embedding for each phrase, if the encoder is one that reads."""
+
+        def describe(missing: list[int]) -> Iterable[tuple[int, np.ndarray]]:
+            encoder: Any = self.encoder
+            return zip(missing, encoder.describe_words([phrases[each] for each in missing]), strict=True)
+
+        return self._kept([digest_values("words", phrase) for phrase in phrases], describe)
+
+    def _kept(
+        self, keys: Sequence[str], compute: Callable[[list[int]], Iterable[tuple[int, np.ndarray]]]
+    ) -> np.ndarray:
+        """Single embeddings, from memory, else from the store, else as `compute` gives them for those places."""
+        if absent := [key for key in keys if key not in self._singles]:
+            self._singles |= self._box_store.lookup(absent, "vector")
+        if missing := [place for place, key in enumerate(keys) if key not in self._singles]:
+            new = {keys[place]: vector for place, vector in compute(missing)}
             self._box_store.write(list(new), {"vector": np.stack(list(new.values()))})
-            known.update(new)
-        return np.stack([known[key] for key in keys])
+            self._singles |= new
+        return np.stack([self._singles[key] for key in keys])

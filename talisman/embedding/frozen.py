@@ -16,6 +16,7 @@ from talisman.support.hub import timm_files
 if TYPE_CHECKING:
     from torch import Tensor
 
+_CROP_SIDES = 112, 224  # a crop is scaled to lie between these
 _Images = list[tuple[int, np.ndarray]]  # each one's index among the paths, and its (w, h, w, h)
 
 
@@ -42,8 +43,24 @@ class FrozenEncoder:
 
         return self._map(paths, vectors)
 
-    def _map(self, paths: Sequence[str], read: Callable[..., list[Any]]) -> Iterator[Any]:
-        """`read` gets a batch's images, their patch features and their scene vectors."""
+    def patches(self, paths: Sequence[str]) -> Iterator[np.ndarray]:
+        """Each image's (rows, columns, d) features."""
+        return self._map(paths, lambda _images, patches, _scenes: list(patches.half().cpu().numpy()))
+
+    def isolate(self, paths: Sequence[str], boxes: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        """As `describe`, but of each box cut out, with nothing around it."""
+        cuts = [(path, box) for path, each in zip(paths, boxes, strict=True) for box in each]
+        vectors = self._map(
+            [path for path, _ in cuts],
+            lambda _, patches, __: list(patches.float().mean((1, 2)).cpu().numpy()),
+            [box for _, box in cuts],
+        )
+        return (np.stack([next(vectors) for _ in each]) for each in boxes)
+
+    def _map(
+        self, paths: Sequence[str], read: Callable[..., list[Any]], cuts: Sequence[np.ndarray] = ()
+    ) -> Iterator[Any]:
+        """`read` gets a batch's images, their patch features and their scene vectors. `cuts` has a box per path."""
         import torch
 
         from talisman.accel.batching import map_batches
@@ -51,10 +68,13 @@ class FrozenEncoder:
         hardware, stride, longest = self._spec.hardware, self._backbone.stride, self._spec.image_size
 
         def prepare(index: int) -> tuple["Tensor", tuple[int, np.ndarray]]:
-            image, size = load_image(paths[index], longest)
-            scale = min(1, longest / max(size))
+            image, size = load_image(paths[index], None if cuts else longest)
+            scale, box = min(1, longest / max(size)), None
+            if cuts:
+                box, size = tuple(cuts[index].tolist()), tuple(cuts[index][2:] - cuts[index][:2])
+                scale = np.clip(max(size), *_CROP_SIDES) / max(size)
             width, height = (max(1, round(side * scale / stride)) * stride for side in size)
-            pixels = torch.from_numpy(np.array(image.resize((width, height), Image.Resampling.BILINEAR)))
+            pixels = torch.from_numpy(np.array(image.resize((width, height), Image.Resampling.BILINEAR, box)))
             return hardware.upload(pixels).permute(2, 0, 1), (index, np.tile(size, 2))
 
         def compute(pixels: list["Tensor"], images: _Images) -> list[Any]:

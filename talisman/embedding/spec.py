@@ -25,7 +25,9 @@ _RECIPE = 1
 
 
 class Encoder(Protocol):
-    """Gives regions their embeddings."""
+    """Gives regions their embeddings. One that also has `patches` and `isolate`, as `FrozenEncoder` does,
+    gives picks finer boxes and makes more of crops.
+    """
 
     def embed(self, paths: Sequence[str]) -> Iterator[Regions]:
         """The images' rows of the store, in order, in batches of any size."""
@@ -64,7 +66,10 @@ PROPOSERS = Registry[ProposerKind](
     "proposer", grid="talisman.embedding.proposers:GRID", detector="talisman.embedding.proposers:DETECTOR"
 )
 ENCODERS = Registry[EncoderKind](
-    "encoder", dinov2="talisman.embedding.frozen:FROZEN", detector="talisman.embedding.box_head:BOX_HEAD"
+    "encoder",
+    dinov2="talisman.embedding.frozen:FROZEN",
+    detector="talisman.embedding.box_head:BOX_HEAD",
+    siglip="talisman.embedding.words:WORDS",
 )
 
 

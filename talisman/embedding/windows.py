@@ -3,6 +3,7 @@
 import numpy as np
 
 _WINDOW_SIDES = (1, 4, 8, 16)  # in patches
+_OUTLINE_SHARE = 0.55
 
 
 def grid_windows(rows: int, columns: int) -> np.ndarray:
@@ -30,12 +31,33 @@ def pooling_weights(boxes: np.ndarray, rows: int, columns: int) -> np.ndarray:
     return (along(y1, y2, rows)[:, :, None] * along(x1, x2, columns)[:, None]).reshape(-1, rows * columns)
 
 
+def matching_box(boxes: np.ndarray, cosines: np.ndarray, outline_objects: bool) -> np.ndarray:
+    """Of an image's (r, 4) regions and their (r,) cosines, where the match is."""
+    boxes = boxes.astype(np.float32)
+    return boxes[cosines.argmax()] if outline_objects else matching_extent(boxes, cosines)
+
+
+def outline(cosines: np.ndarray) -> np.ndarray:
+    """The box around the patches that match almost as well as the best, and touch it or each other.
+
+    >>> outline(np.array([[0.1, 0.8, 0.5, 0.0, 0.7], [0.1, 0.2, 0.6, 0.1, 0.0]]))
+    array([0.2, 0. , 0.6, 1. ])
+    """
+    from scipy import ndimage
+
+    blobs, _ = ndimage.label(cosines >= min(_OUTLINE_SHARE * cosines.max(), cosines.max()), np.ones((3, 3)))
+    rows, columns = ndimage.find_objects(blobs)[blobs.flat[cosines.argmax()] - 1]
+    return np.array([columns.start, rows.start, columns.stop, rows.stop]) / np.tile(cosines.shape[::-1], 2)
+
+
 def matching_extent(windows: np.ndarray, cosines: np.ndarray) -> np.ndarray:
     """The best window, joined with near ones that match almost as well: one patch is seldom a whole object."""
     sizes = windows[:, 2:] - windows[:, :2]
     best = cosines.argmax()
     extent, reach = windows[best], 2.5 * sizes.min(axis=0)
-    others = windows[(cosines >= 0.5 * cosines[best]) & (sizes <= 1.5 * sizes[best]).all(axis=1)]
+    others = windows[
+        (cosines >= min(0.5 * cosines[best], cosines[best])) & (sizes <= 1.5 * sizes[best]).all(axis=1)
+    ]
     for _ in others:
         near = others[
             ((others[:, :2] < extent[2:] + reach) & (others[:, 2:] > extent[:2] - reach)).all(axis=1)

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from talisman.data.tables import paths_of
-from talisman.data.targets import Target, assume_slices, hits
+from talisman.data.targets import Target, hits
 from talisman.fleet.layout import FleetLayout
 from talisman.fleet.ledger.rows import STATES
 from talisman.fleet.ledger.tables import labeled_dataset
 from talisman.fleet.ledger.transactions import open_ledger
+from talisman.fleet.steps import as_targets
 from talisman.reporting.audit import candidates_for, count_images, identify, reasons_for
 from talisman.search.account import Account
 from talisman.support.files import digest_file
@@ -28,7 +29,7 @@ def status(workspace: FleetLayout) -> dict[str, Any]:
     rows, hit_ids = [], {}
     for names in {tuple(batch.targets) for batch in batches}:
         targets = [Target.parse(name) for name in names]
-        hit_ids[names] = set(hits(assume_slices(returned, targets), targets).image_ids)
+        hit_ids[names] = set(hits(as_targets(workspace, returned, targets), targets).image_ids)
     for batch in batches:
         own = members[batch.id]
         row = {state: sum(states[image_id] == state for image_id in own) for state in STATES}

@@ -2,14 +2,14 @@
 
 from collections import Counter
 
-import pyarrow as pa
-
+from talisman.annotations.queries import saved_part
 from talisman.data.split import draw_query
 from talisman.data.tables import Dataset
 from talisman.data.targets import Target, assume_slices
 from talisman.evaluation.comparison import FOUND_SCORE, found_scores
 from talisman.fleet.layout import FleetLayout
 from talisman.fleet.steps import fleet_labels
+from talisman.search.query import with_words
 from talisman.support.errors import TalismanError
 from talisman.support.files import write_json
 from talisman.support.progress import say
@@ -24,10 +24,10 @@ def settle_examples(workspace: FleetLayout, _step: Step) -> None:
     detector = workspace.detector(checkpoint) if checkpoint else None
     given, development = (catalog.read(workspace.data / name) for name in ("query", "misses"))
     labeled, holdout = fleet_labels(workspace, Dataset.empty())
-    targets = [Target.parse(target) for target in settings.targets]
-    listed = Counter(
-        target.label for target in targets
-    )  # an example cannot stand for two slices of its class
+    saved = saved_part(query_file) if (query_file := workspace.datasets["query"]) else {}
+    targets = [Target.parse(target) for target in settings.targets or saved.get("targets", [])]
+    # An example cannot stand for two slices of its class.
+    listed = Counter(target.label for target in targets)
     given, source = assume_slices(given, [each for each in targets if listed[each.label] == 1]), labeled
     if detector and len(development):
         detections = detector.detect(development.paths, settings.device, settings.precision)
@@ -36,31 +36,23 @@ def settle_examples(workspace: FleetLayout, _step: Step) -> None:
         )
         targets = targets or [Target(name) for name in source.classes]
 
-    examples = given.with_boxes(given.objects)
-    for target in targets:
-        if not target.objects(given).num_rows:
-            target.check(given.updated(labeled).updated(development).updated(holdout))
-        count = min(_EXAMPLES_PER_TARGET, target.objects(source).num_rows)
-        if count:
-            drawn = draw_query(source, [target], count, seed=0)
-            examples = Dataset(
-                examples.updated(drawn).images, pa.concat_tables([examples.boxes, drawn.boxes])
-            )
-    # A class in the query file is a target of its own, unless a listed target takes up those examples.
-    covered = {target.label for target in targets if target.objects(given).num_rows}
-    wanted = [
-        *targets,
-        *(Target(name) for name in given.with_boxes(given.objects).classes if name not in covered),
-    ]
+    examples, drawn_too = given.with_boxes(given.objects), set(targets)
+    if not any(target.objects(given).num_rows for target in targets):  # otherwise they narrow the query file
+        targets += [Target(name) for name in examples.classes]
+    wanted, texts = with_words(targets, settings.text, saved.get("texts", {}))
     targets = []
-    for target in dict.fromkeys(wanted):
+    for target in wanted:
+        if not (target.objects(given).num_rows or str(target) in texts):
+            target.check(given.updated(labeled).updated(development).updated(holdout))
+        if target in drawn_too and (count := min(_EXAMPLES_PER_TARGET, target.objects(source).num_rows)):
+            examples = examples.joined(draw_query(source, [target], count, seed=0))
         count = target.objects(examples).num_rows
         say(f"{target}: {count} examples")
-        targets += [target] * bool(count)
+        targets += [target] * bool(count or (str(target) in texts and settings.select.words))
     if not targets:
         raise TalismanError(
             "There is no example to look for; difficult and crowd boxes do not count. "
-            "Check `query`, `targets` and `misses`."
+            "Check `query`, `targets` and `misses`, or `text` and `select.words`."
         )
     classes = [
         *(detector.classes() if detector else []),

@@ -35,6 +35,8 @@ def _inputs(workspace: FleetLayout) -> str:
     files += [data / "examples/boxes.parquet", workspace.fingerprints / "labeled.parquet"]
     # Their bytes would change with pyarrow's version.
     tables = [read_table(file).to_pydict() for file in files]
+    if (accepted := read_table(snapshot / "accepted/boxes.parquet")).num_rows:
+        tables.append(accepted.to_pydict())
     return digest_values(
         tables,
         read_json(data / "targets.json"),
@@ -46,7 +48,9 @@ def _inputs(workspace: FleetLayout) -> str:
 def _selection_settings(workspace: FleetLayout) -> str:
     """A change to any of these calls for a new batch too."""
     settings = workspace.settings
-    chosen = settings.model_dump(include={"select", "strategy", "embed", "precision"}, exclude_defaults=True)
+    chosen = settings.model_dump(
+        include={"select", "strategy", "embed", "precision", "text"}, exclude_defaults=True
+    )
     return digest_values(chosen, settings.inbox.only)
 
 

@@ -6,7 +6,7 @@ from zoneinfo import available_timezones
 from pydantic import Field, model_validator
 
 from talisman.support.sections import Count, Positive, Section
-from talisman.workspace.settings import Settings
+from talisman.workspace.settings import Names, Settings
 
 
 class Nightly(Section):
@@ -33,6 +33,7 @@ class Inbox(Section):
 class FleetSettings(Settings):
     inbox: Inbox
     query: str | None = None
+    text: Names = []
     labeled: str | None = None
     holdout: str | None = None
     misses: str | None = None
@@ -41,10 +42,12 @@ class FleetSettings(Settings):
 
     @model_validator(mode="after")
     def _says_what_is_missing(self) -> Self:
-        if not (self.query or self.misses or (self.targets and self.labeled)):
+        if not (self.query or self.text or self.misses or (self.targets and self.labeled)):
             raise ValueError(
-                "nothing says what to look for; give `query`, `misses`, or `targets` with `labeled`"
+                "nothing says what to look for; give `query`, `text`, `misses`, or `targets` with `labeled`"
             )
+        if self.text and not self.select.words:
+            raise ValueError("`text` needs words; set `select.words` to true")
         if self.misses and not self.detector.checkpoint:
             raise ValueError("`misses` are a model's; give `detector.config` and `detector.checkpoint` too")
         return self

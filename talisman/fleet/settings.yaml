@@ -8,7 +8,8 @@ inbox:
   frame_seconds: 1.0        # between the frames taken from a clip
 
 # What to look for. Any of these, or several:
-query:                      # a label file whose boxes are the examples
+query:                      # a label file whose boxes are the examples, or a folder of crops
+text: []                    # words, such as [a bus at night]
 targets: []                 # CLASS or CLASS@ATTRIBUTE=VALUE, with examples from `labeled`
 misses:                     # labelled data; what the model misses in it are the examples
 
@@ -44,6 +45,7 @@ retrain:                    # on the labels that came back, and `labeled`
 embed:
   embedder: dinov2          # or detector, the paper's features
   model: vit_small_patch14_dinov2.lvd142m   # for dinov2: a timm model, or a folder with one
+  text_model: google/siglip2-base-patch16-224   # for words: a SigLIP model, or a folder with one
   image_size: 560           # for dinov2: the longest side; smaller images are not enlarged
   regions: grid             # for dinov2: grid, or detector (`detector.checkpoint`'s proposals)
   regions_kept:             # per image; empty: 60 for dinov2, 100 for detector
@@ -54,7 +56,8 @@ store:
 
 select:
   budget: 20                # images a batch
-  eta: 1.0                  # the weight of relevance in flmi, flvmi and logdetmi
+  words: false              # search by words too, such as the targets' names: a 1.5 GB download
+  eta: 1.0                  # the weight of relevance in flmi, flvmi, flcmi and logdetmi
   grow_query: true          # newly labelled target objects join the query
   duplicate_threshold: 0.8  # lower passes over more; empty: no duplicate control
   caps: {}                  # most picks a batch per video or attribute value, as in {video: 2}

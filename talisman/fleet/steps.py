@@ -1,17 +1,20 @@
 """What a fleet's steps select from, train on and are scored on."""
 
 import time
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from talisman.annotations.queries import saved_part
 from talisman.data.tables import DETECTIONS, Dataset, among
-from talisman.data.targets import Target, assume_slices
+from talisman.data.targets import Target, assume_slices, boxes_for_words
 from talisman.evaluation.comparison import compare_models
 from talisman.fleet.layout import FleetLayout
-from talisman.search.query import Query
+from talisman.search.query import Query, with_words
 from talisman.support.files import digest_file, read_json, write_json
 from talisman.support.own_files import is_own
 from talisman.support.parquet import FORMAT_VERSION
@@ -42,6 +45,18 @@ def fleet_labels(workspace: FleetLayout, returned: Dataset) -> tuple[Dataset, Da
     ), holdout
 
 
+def as_targets(workspace: FleetLayout, returned: Dataset, targets: Sequence[Target]) -> Dataset:
+    """Labels that came back, such that `hits` finds the targets in them: for `status` and the query alike."""
+    typed = {*workspace.settings.text, *chain(*_saved_words(workspace).values())}
+    return assume_slices(
+        boxes_for_words(returned, [each.label for each in targets if each.label in typed]), targets
+    )
+
+
+def _saved_words(workspace: FleetLayout) -> dict[str, list[str]]:
+    return saved_part(file).get("texts", {}) if (file := workspace.datasets["query"]) else {}
+
+
 def problem(workspace: FleetLayout, step: Step) -> Problem:
     catalog, snapshot, settings = Catalog(workspace), workspace.snapshot, workspace.settings
     targets = [Target.parse(target) for target in read_json(workspace.data / "targets.json")]
@@ -58,9 +73,12 @@ def problem(workspace: FleetLayout, step: Step) -> Problem:
         pending,
         holdout.images,
         served=read_json(snapshot / "served.json"),
+        texts=with_words(targets, settings.text, _saved_words(workspace))[1] if settings.select.words else {},
+        accepted=catalog.read(snapshot / "accepted"),
+        corrected=catalog.read(snapshot / "corrected").image_ids,
     )
     if settings.select.grow_query:
-        query = query.with_hits(assume_slices(returned.without(examples.image_ids), targets))
+        query = query.with_hits(as_targets(workspace, returned.without(examples.image_ids), targets))
     return Problem(pool, query, settings.strategy, workspace.given_checkpoint, workspace.latest_checkpoint())
 
 
@@ -100,21 +118,29 @@ def evaluate(workspace: FleetLayout, step: Step) -> None:
     write_json(folder / "metrics.json", {"format": FORMAT_VERSION, **comparison})
 
 
-def evict_unused_shards(embeddings: "Embeddings", problem: Problem, new_shards: set[str]) -> None:
+def evict_unused_shards(stores: Sequence["Embeddings"], problem: Problem, new_shards: set[Path]) -> None:
     """Shards that nothing has needed for a month go, but only as fast as new ones take their place.
 
     So the store of an inbox that is cleared stops growing, and an inbox that is away loses nothing.
     """
-    folder, query = Path(embeddings.store.location), problem.query
-    needed = [problem.pool, query.examples.images, query.labeled_sample().images, query.rejected]
-    for shard, _, _ in embeddings.index.locate(pa.concat_tables(needed)["image_id"]):
-        (folder / shard).touch()  # a shard's time says when it was last needed
+    query = problem.query
+    needed = [
+        problem.pool,
+        query.examples.images,
+        query.labeled_sample().images,
+        query.rejected,
+        query.accepted.images,
+    ]
+    for embeddings in stores:
+        folder = Path(embeddings.store.location)
+        for shard, _, _ in embeddings.index.locate(pa.concat_tables(needed)["image_id"]):
+            (folder / shard).touch()  # a shard's time says when it was last needed
     last_needed = {file: file.stat().st_mtime for file in folder.parent.glob("*/*.parquet")}
     unused = [file for file, moment in last_needed.items() if moment < time.time() - _UNUSED_SECONDS]
     unused = sorted(filter(is_own, unused), key=last_needed.__getitem__)
     carried_over = folder.parent / "replaced-bytes.json"
     allowance = read_json(carried_over) if carried_over.exists() else 0
-    allowance += sum((folder / shard).stat().st_size for shard in new_shards)
+    allowance += sum(shard.stat().st_size for shard in new_shards)
     while unused and (size := unused[0].stat().st_size) <= allowance:
         unused.pop(0).unlink()
         allowance -= size

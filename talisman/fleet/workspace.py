@@ -1,6 +1,7 @@
 """A fleet, as the stages and commands see a workspace."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from talisman.data.tables import Dataset
@@ -18,8 +19,8 @@ class Fleet(FleetLayout):
     problem, training_set, evaluate = steps.problem, steps.training_set, steps.evaluate
     status, why, report = audit.status, audit.why, report.write_report
 
-    def evict(self, embeddings: "Embeddings", problem: Problem, new_shards: set[str]) -> None:
-        steps.evict_unused_shards(embeddings, problem, new_shards)
+    def evict(self, stores: Sequence["Embeddings"], problem: Problem, new_shards: set[Path]) -> None:
+        steps.evict_unused_shards(stores, problem, new_shards)
 
     def run_rounds(self, observer: Observer, last: int | None = None) -> None:
         from talisman.fleet.night import run_night

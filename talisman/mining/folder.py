@@ -1,11 +1,13 @@
 """Embedding and mining a folder of images, with no workspace, training or server."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from talisman.annotations.queries import refuse_foreign_query
 from talisman.data.tables import paths_of
 from talisman.media.walking import EXPORT_MARK
 from talisman.reporting.review import write_review
@@ -13,48 +15,54 @@ from talisman.search.config import SelectionConfig
 from talisman.search.miner import Miner
 from talisman.search.picks import PICKS
 from talisman.search.query import Query
-from talisman.selection.strategies import STRATEGIES
 from talisman.support.files import replacing
 from talisman.support.locks import locked
 from talisman.support.own_files import refuse_to_replace
 from talisman.support.parquet import write_table
 from talisman.support.progress import say
 
+SAVED_QUERY = "saved-query"
 
-def embed_folder(images: str | Path, out: Path, **options: Any) -> str:
+
+def embed_folder(images: str | Path, out: Path, words: bool | None = None, **options: Any) -> str:
     """Fill the store in `out`, list the images in `out/images.parquet`, and return the store's location."""
     refuse_to_replace(out / "images.parquet")
     with locked(out, "run"):
         miner = Miner(images, out, **options)
-        miner.embeddings().ensure(miner.pool)
+        miner.embed(words if miner.takes_words(SelectionConfig(words=True)) else False)
         write_table(out / "images.parquet", miner.pool)
     return miner.embeddings().store.location
 
 
 def mine(
     images: str | Path,
-    query: str | Path,
-    budget: int,
-    out: str | Path,
+    query: str | Path | None = None,
+    budget: int = 100,
+    out: str | Path = "picks",
     *,
+    text: str | Sequence[str] | None = None,
+    targets: str | Sequence[str] | None = None,
+    labeled: str | Path | None = None,
     strategy: str = "gcmi",
     per_video: int | None = None,
     **options: Any,
 ) -> pa.Table:
-    """Pick the `budget` images under `images` that best match the boxes of the label file `query`.
+    """Pick the `budget` images under `images` that best match `query` and `text`, as in `Miner.search`.
 
-    Writes `out/picks.parquet` and `out/review.html`, and returns the picks. Embeddings stay in `out`, so
-    another call embeds only what is new. `options` are `Miner`'s, and the settings of `params.yaml`'s `select`.
+    Writes the picks, a page to review them and the query into `out`, and returns the picks. Embeddings stay
+    there, so another call embeds only what is new. `options` are `Miner`'s, and any of `params.yaml`'s `select`.
     """
     config = {name: options.pop(name) for name in SelectionConfig.model_fields if name in options}
     config["caps"] = {**config.get("caps", {}), **({"video": per_video} if per_video else {})}
-    SelectionConfig.checked({**config, "budget": budget})  # mistakes are named before the long work
-    folder, asked, _ = Path(out).absolute(), Query.read(query), STRATEGIES[strategy]
+    folder, asked = Path(out).absolute(), Query.read(query, targets, text, labeled)
+    say(asked.describe() + ". To look for fewer, give --target." * (len(asked.targets) > 1 and not targets))
     refuse_to_replace(folder / "picks.parquet", folder / "review.html")
+    refuse_foreign_query(folder / SAVED_QUERY)
     with locked(folder, "run"):
         miner = Miner(images, folder, **options)
-        search = miner.search(asked, strategy=strategy, **config)
-        picks = _with_lasting_paths(search.next(budget), miner)
+        search = miner.search(asked, strategy=strategy, budget=budget, **config)
+        picks = _with_lasting_paths(search.next(), miner)
+        asked.save(folder / SAVED_QUERY)
         write_table(folder / "picks.parquet", picks, search.account.notes())
         write_review(folder / "review.html", "Talisman picks", picks.to_pylist(), search.examples)
     for line in search.account.lines():

@@ -1,13 +1,17 @@
 """A selection's account of itself: what it passed over, and why it picked fewer than it was asked for."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from talisman.support.parquet import read_notes
 from talisman.support.progress import counted
+
+if TYPE_CHECKING:
+    from talisman.search.matching import Matches
 
 TOO_UNLIKE = "less like the query than `select.min_similarity`"
 _MOST_SKIPS_KEPT = 20_000
@@ -23,6 +27,7 @@ class Account:
     passed_over: dict[str, int] = field(default_factory=dict)  # reason -> how many images
     skips: dict[str, list[str]] = field(default_factory=dict)  # image id -> its reason, and the detail
     unmatched: list[str] = field(default_factory=list)  # targets none of whose examples has a look-alike
+    remarks: list[str] = field(default_factory=list)  # on what each target's match rests on
 
     @classmethod
     def of(
@@ -30,15 +35,24 @@ class Account:
         candidates: int,
         budget: int,
         picked: int,
-        skips: dict[str, Any],
+        skips: Mapping[str, Any],
         too_unlike: int,
-        examples: list[Any],
+        matches: Sequence["Matches"],
     ) -> "Account":
         counts = Counter(reason for reason, _ in skips.values()) + Counter({TOO_UNLIKE: too_unlike})
         kept = {image_id: list(skip) for image_id, skip in islice(skips.items(), _MOST_SKIPS_KEPT)}
-        matched = {example["target"] for example in examples if not example["matches_nothing"]}
+        examples = [example for each in matches for example in each.examples]
+        matched = {example["target"] for example in examples if not example.get("matches_nothing")}
         unmatched = sorted({example["target"] for example in examples} - matched)
-        return cls(candidates, budget, picked, dict(counts), kept, unmatched)
+        return cls(
+            candidates,
+            budget,
+            picked,
+            dict(counts),
+            kept,
+            unmatched,
+            [each.remark for each in matches if each.remark],
+        )
 
     @classmethod
     def read(cls, picks_file: Path) -> "Account":
@@ -49,7 +63,9 @@ class Account:
 
     def lines(self) -> list[str]:
         """For the terminal."""
-        lines = [f"Nothing in the pool resembles the examples of {target}" for target in self.unmatched]
+        lines = self.remarks + [
+            f"Nothing in the pool resembles the examples of {target}" for target in self.unmatched
+        ]
         unreadable = (detail for reason, detail in self.skips.values() if reason == "unreadable")
         lines += [f"Set aside {detail}" for detail in islice(unreadable, 20)]
         if self.passed_over:

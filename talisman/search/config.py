@@ -1,5 +1,6 @@
 """How to select: one set of settings for `params.yaml`'s `select`, the command line and Python."""
 
+import os
 from collections.abc import Sequence
 from typing import Annotated, Self
 
@@ -22,6 +23,9 @@ class SelectionConfig(Section):
     duplicate_threshold: Annotated[float, Field(gt=0, le=1)] | None = DUPLICATE_THRESHOLD
     caps: dict[str, Count] = {}
     min_similarity: Annotated[float, Field(ge=-1, le=1)] | None = None
+    words: bool = (
+        False  # so a workspace that lacks the setting stays as it is; new ones get `words_by_default`
+    )
     matcher: str | None = None  # None: the one that suits the encoder
 
     @classmethod
@@ -36,3 +40,8 @@ class SelectionConfig(Section):
             raise TalismanError(
                 f"--select takes NAME=VALUE, as in `caps={{video: 2}}`, not {options}."
             ) from error
+
+
+def words_by_default() -> bool:
+    """Whether a new workspace or folder searches with words too. They need a large download."""
+    return os.environ.get("TALISMAN_WORDS", "1").lower() not in ("0", "false", "no", "off")

@@ -37,8 +37,15 @@ class StoredEvidence:
     def similarities(self) -> list[np.ndarray]:
         return [each.similarity for each in self.matches]
 
+    def looks(self, turn: int) -> list[np.ndarray]:
+        return list(self.matches[turn].looks)
+
+    def labeled_vectors(self, turn: int) -> np.ndarray:
+        matches = self.matches[turn]
+        return matches.labeled() if matches.labeled else matches.directions[:0]
+
     def matched_vectors(self, turn: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.matches[turn].locate(self.pool.take(rows))[1], self.matches[turn].directions
+        return self.matches[turn].locate(rows).vectors, self.matches[turn].directions
 
     def target_columns(self) -> list[int]:
         detector = self.embeddings().spec.detector

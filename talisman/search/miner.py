@@ -1,24 +1,30 @@
 """A pool of images and its store, ready to be asked any number of questions."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from talisman.data.tables import IMAGES
+from talisman.data.tables import IMAGES, among, attribute_of
 from talisman.detection.files import DetectorFiles
 from talisman.embedding.embeddings import Embeddings
 from talisman.embedding.spec import EmbeddingSpec
 from talisman.media.inbox import scan_inbox
 from talisman.media.walking import OWN_FOLDER_MARK
-from talisman.search.config import SelectionConfig
-from talisman.search.matching import MATCHERS, Matcher
-from talisman.search.query import Query
+from talisman.search.config import SelectionConfig, words_by_default
+from talisman.search.gate import Signatures
+from talisman.search.matching import MATCHERS, SAMPLE_IMAGES, Matcher
+from talisman.search.query import Query, listed
 from talisman.search.search import Search
 from talisman.selection.strategies import STRATEGIES
 from talisman.support.errors import TalismanError
+from talisman.support.files import write_text
+from talisman.support.hub import SIGLIP
 from talisman.support.locks import locked
 
 
@@ -40,6 +46,7 @@ class Miner:
         store: str | None = None,
         ray_address: str | None = None,
         known: pa.Table | None = None,
+        text_model: str = SIGLIP,
         **embedding: Any,
     ) -> None:
         """`images` may be a table of IMAGES. `known` are no candidates, but count in the pool's statistics."""
@@ -52,40 +59,104 @@ class Miner:
         self._store, self._ray_address = store or str(self.out / "store"), ray_address
         self._known = IMAGES.empty_table() if known is None else known
         self._embeddings: dict[EmbeddingSpec, Embeddings] = {}
-        self._matchers: dict[str, Matcher] = {}
+        self._matchers: dict[tuple[str, bool], tuple[int, Matcher]] = {}
+        self._words_spec = EmbeddingSpec(
+            "siglip", model=text_model, device=self.spec.device, precision=self.spec.precision
+        )
+        self.signatures, self.lock = Signatures(self.cache), threading.RLock()  # one search runs at a time
+
+    @cached_property
+    def words_by_default(self) -> bool:
+        """A folder that was embedded without words stays without, until it is asked for them."""
+        mark = self.cache / "embeds-words"
+        if words_by_default() and not any(Path(self._store).glob("*/*.parquet")):
+            write_text(mark, "")
+        return words_by_default() and (mark.exists() or any(Path(self._store).glob("siglip-*/*.parquet")))
 
     def search(
         self,
-        query: str | Path | Query,
+        query: str | Path | Query | None = None,
+        text: str | Sequence[str] | None = None,
+        targets: str | Sequence[str] | None = None,
         *,
-        targets: Sequence[str] = (),
+        labeled: str | Path | None = None,
+        only: Mapping[str, Sequence[str]] | None = None,
+        ready_only: bool = False,
         strategy: str = "gcmi",
         seed: Any = 0,
         **config: Any,
     ) -> Search:
-        """Look for the boxes of the label file `query`. `config` is any setting of `params.yaml`'s `select`."""
-        checked = SelectionConfig.checked(config)
-        return Search(
-            self, query if isinstance(query, Query) else Query.read(query, targets), strategy, checked, seed
-        )
+        """Look for the examples of `query`, a label file or a folder of crops, and for what `text` describes.
+
+        `targets` narrows the query to those classes or slices. `labeled` is labelled data, to learn from and
+        never to pick. `only` keeps the images whose attributes have those values, and `ready_only` those that
+        are embedded already. `config` is any setting of `params.yaml`'s `select`.
+        """
+        if not isinstance(query, Query):
+            query = Query.read(query, targets, text, labeled)
+        if config.get("words") is None:
+            config["words"] = bool(query.texts) or self.words_by_default
+        checked, reads = SelectionConfig.checked(config), STRATEGIES[strategy].reads
+        if query.texts and reads == "similarity" and not self.takes_words(checked):
+            raise TalismanError(
+                "Words are off, or this embedder takes none. Set `select.words` to true, with dinov2."
+            )
+        pool = self._ready(checked) if ready_only else self.pool
+        for name, values in (only or {}).items():
+            pool = pool.filter(among(attribute_of(pool, name), listed(values)))
+        return Search(self, pool, query, strategy, checked, seed, ready_only)
+
+    def embed(
+        self, words: bool | None = None, on_progress: Callable[[int, int], None] = lambda done, total: None
+    ) -> None:
+        """Embed what the store lacks: regions first, then for words. Other threads may search meanwhile."""
+        specs = [self.spec, self._words_spec][: 1 + (self.words_by_default if words is None else words)]
+        done, total = 0, len(specs) * len(self.pool)
+
+        def count(images: int) -> None:
+            nonlocal done
+            on_progress(done := done + images, total)
+
+        for spec in specs:
+            embeddings = Embeddings(spec, self._store, self._ray_address)  # with a model of its own
+            count(int(embeddings.stored(self.pool).sum()))
+            embeddings.ensure(self.pool, count)
 
     def embeddings(self, strategy: str = "gcmi") -> Embeddings:
         """Those that the strategy reads. Some read a detector's, whatever the embedder."""
-        spec = self.spec
-        if STRATEGIES[strategy].reads == "detector" and not spec.kind.reads_detector:
-            spec = replace(spec, encoder="detector", regions_kept=None)
+        if STRATEGIES[strategy].reads == "detector" and not self.spec.kind.reads_detector:
+            return self._of(replace(self.spec, encoder="detector", regions_kept=None))
+        return self._of(self.spec)
+
+    def takes_words(self, config: SelectionConfig) -> bool:
+        return config.words and MATCHERS[config.matcher or self.spec.kind.matcher].takes_words
+
+    def stores(self, config: SelectionConfig) -> list[Embeddings]:
+        """What the matcher reads. Words come first, so that a model that is out of reach stops the run at once."""
+        return [self._of(spec) for spec in (self._words_spec, self.spec)[not self.takes_words(config) :]]
+
+    def matcher(self, config: SelectionConfig | None = None, ready_only: bool = False) -> Matcher:
+        """Fitted to the pool on first use; with `ready_only`, again until a full sample of it is embedded."""
+        config = config or SelectionConfig()
+        key = config.matcher or self.spec.kind.matcher, self.takes_words(config)
+        if key not in self._matchers or self._matchers[key][0] < len(self.pool):
+            images = self._ready(config) if ready_only else pa.concat_tables([self.pool, self._known])
+            *words, regions = stores = self.stores(config)
+            for embeddings in stores:
+                embeddings.ensure(images)
+            if key not in self._matchers or self._matchers[key][0] < min(len(images), SAMPLE_IMAGES):
+                self._matchers[key] = len(images), MATCHERS[key[0]](regions, images, *words)
+            self._matchers[key] = len(images), self._matchers[key][1]
+        return self._matchers[key][1]
+
+    def _of(self, spec: EmbeddingSpec) -> Embeddings:
         if spec not in self._embeddings:
             self._embeddings[spec] = Embeddings(spec, self._store, self._ray_address)
         return self._embeddings[spec]
 
-    def matcher(self, name: str | None = None) -> Matcher:
-        """Fitted to the pool on first use."""
-        name = name or self.spec.kind.matcher
-        if name not in self._matchers:
-            images = pa.concat_tables([self.pool, self._known])
-            self.embeddings().ensure(images)
-            self._matchers[name] = MATCHERS[name](self.embeddings(), images)
-        return self._matchers[name]
+    def _ready(self, config: SelectionConfig) -> pa.Table:
+        with self.lock:
+            return self.pool.filter(np.all([each.stored(self.pool) for each in self.stores(config)], axis=0))
 
     def _scan(self, images: str | Path) -> pa.Table:
         with locked(self.out, "run"):

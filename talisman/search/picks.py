@@ -1,6 +1,7 @@
 """The table of picks: each with its rank, its matching box and the example that it matched."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -48,9 +49,16 @@ def describe_picks(
             row.update(source=attributes["clip"], seconds=int(attributes["clip_ms"]) / 1000)
     for turn in np.unique(selection.turns) if matches else ():
         places = np.flatnonzero(selection.turns == turn).tolist()
-        boxes, _, columns = matches[turn].locate(pool.take(selection.indices[places]))
-        for place, box, column in zip(places, boxes.clip(0, 1).tolist(), columns, strict=True):
+        boxes, _, columns = matches[turn].locate(selection.indices[places])
+        for place, box, column in zip(places, boxes, columns, strict=True):
             row, example = rows[place], matches[turn].examples[column]
-            row.update(zip(XYXY, np.multiply(box, [row["width"], row["height"]] * 2).tolist(), strict=True))
-            row.update({f"query_{name}": example[name] for name in ("path", *XYXY)}, target=example["target"])
+            row.update(in_pixels(box, row))
+            row.update(
+                {f"query_{name}": example.get(name) for name in ("path", *XYXY)}, target=example["target"]
+            )
     return pa.Table.from_pylist(rows, PICKS)
+
+
+def in_pixels(box: np.ndarray, image: Mapping[str, Any]) -> dict[str, float]:
+    """The corners of a box that is given in fractions of a row of IMAGES."""
+    return dict(zip(XYXY, (box.clip(0, 1) * ([image["width"], image["height"]] * 2)).tolist(), strict=True))

@@ -1,19 +1,21 @@
 """One question of a pool: it hands out picks, and learns from what people say of them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from talisman.data.tables import Dataset, rows_except, rows_of
-from talisman.data.targets import Target, assume_slices
+from talisman.data.tables import XYXY, Dataset, rows_except, rows_of
+from talisman.data.targets import Target
 from talisman.search.account import Account
 from talisman.search.config import SelectionConfig
 from talisman.search.evidence import StoredEvidence
 from talisman.search.gate import Gate
-from talisman.search.picks import PICKS, describe_picks
+from talisman.search.matching import Matcher, Matches
+from talisman.search.picks import PICKS, describe_picks, in_pixels
 from talisman.search.query import Query
 from talisman.selection.greedy import greedy
 from talisman.selection.strategies import STRATEGIES
@@ -22,39 +24,125 @@ from talisman.support.errors import TalismanError
 if TYPE_CHECKING:
     from talisman.search.miner import Miner
 
-# An example whose best cosine anywhere in the pool is below this has no look-alike there.
-_MATCHES_NOTHING = 0.3
+_SURE_MATCH = 0.45  # below this cosine, a match's box may well be beside the object
 
 
 class Search:
-    """Made by `Miner.search`. After each `next`, `account` says what was passed over."""
+    """Made by `Miner.search`. Its next picks depend on its `query` alone, which holds all that was shown and said.
+
+    After each `next`, `account` says what was passed over, and `examples` how well each is matched.
+    """
 
     def __init__(
-        self, miner: "Miner", query: Query, strategy: str, config: SelectionConfig, seed: Any
+        self,
+        miner: "Miner",
+        pool: pa.Table,
+        query: Query,
+        strategy: str,
+        config: SelectionConfig,
+        seed: Any,
+        ready_only: bool,
     ) -> None:
         self.query, self.config, self.account = query, config, Account()
-        self.examples: list[dict[str, Any]] = []  # each with its `best_match` and `matches_nothing`
-        self._miner, self._name, self._strategy = miner, strategy, STRATEGIES[strategy]
+        self.examples: list[dict[str, Any]] = []
+        self._miner, self._pool, self._name, self._strategy = miner, pool, strategy, STRATEGIES[strategy]
         self._rng, self._shown = np.random.default_rng(seed), dict[str, dict[str, Any]]()
+        self._ready_only = ready_only
 
-    def next(self, n: int | None = None) -> pa.Table:
-        """The best `n` images not shown before, as a table like `picks.parquet`. By default n is the budget."""
+    def next(self, n: int | None = None, outline: bool = True) -> pa.Table:
+        """The best `n` images not shown before, as a table like `picks.parquet`. By default n is the budget.
+
+        Without `outline` the boxes are rough, and the call is much quicker.
+        """
         budget = self.config.budget if n is None else SelectionConfig.checked({"budget": n}).budget
-        miner, query, config = self._miner, self.query, self.config
-        pool = rows_except(miner.pool, pa.concat_tables([query.known_images(), query.held_out])["image_id"])
-        if not pool.num_rows:
-            self.account = Account(budget=budget)
-            return PICKS.empty_table()
-        gate = Gate(query, pool, config, miner.cache)
-        evidence = StoredEvidence(
-            query,
-            pool,
-            lambda: miner.embeddings(self._name),
-            lambda: miner.matcher(config.matcher),
-            budget,
-            config.eta,
-            self._rng,
+        with self._miner.lock:
+            query = self.query
+            pool = rows_except(
+                self._pool, pa.concat_tables([query.known_images(), query.held_out])["image_id"]
+            )
+            if not pool.num_rows:
+                self.account = Account(budget=budget)
+                return PICKS.empty_table()
+            gate, picks, too_unlike, candidates = (
+                Gate(query, pool, self.config, self._miner.signatures),
+                PICKS.empty_table(),
+                0,
+                len(pool),
+            )
+            while len(picks) < budget and pool.num_rows:  # again only if the gate has used up a shortlist
+                is_matched = self._strategy.reads == "similarity"
+                shortlist = self._matcher().shortlist(self.query, pool, budget) if is_matched else pool
+                more, matches, unlike = self._pick(shortlist, budget - len(picks), gate)
+                picks, too_unlike = pa.concat_tables([picks, more]), too_unlike + unlike
+                if len(picks) < budget:
+                    pool = rows_except(pool, shortlist["image_id"])
+                    if unlike == len(shortlist):  # and the rest of the pool ranks lower still
+                        too_unlike, pool = too_unlike + len(pool), pool[:0]
+            self.examples = [example for each in matches for example in each.examples if "path" in example]
+            self.account = Account.of(candidates, budget, len(picks), gate.skips, too_unlike, matches)
+            return self.outline(picks) if outline else picks
+
+    def outline(self, picks: pa.Table) -> pa.Table:
+        """The picks, with boxes that outline their objects. That takes the model a second look at each."""
+        rows = picks.to_pylist()
+        if self._strategy.reads != "similarity" or not rows:
+            return picks
+        with self._miner.lock:
+            boxes = self._matcher().outline(self.query, rows)
+        images = {
+            image["image_id"]: image for image in rows_of(self._miner.pool, picks["image_id"]).to_pylist()
+        }
+        for row, box in zip(rows, boxes, strict=True):
+            row.update({} if box is None else in_pixels(box, images[row["image_id"]]))
+            self._shown[row["image_id"]] = row
+        return pa.Table.from_pylist(rows, picks.schema)
+
+    def feedback(
+        self,
+        accepted: Iterable[Any] = (),
+        rejected: Iterable[Any] = (),
+        regions: Mapping[str, Sequence[float]] | None = None,
+    ) -> None:
+        """Say yes or no to images that were shown, by their ids. The next picks follow at once.
+
+        `regions` says "yes, but it is here", with an xyxy box in pixels. A later answer replaces an earlier one.
+        """
+        drawn = dict(regions or {})
+        yes, no = (
+            list(dict.fromkeys(map(str, [each] if isinstance(each, str) else each)))
+            for each in (accepted, rejected)
         )
+        yes = list(dict.fromkeys([*yes, *drawn]))
+        for image_id in {*yes, *no}.difference(self._shown):
+            raise TalismanError(
+                f"This search has not shown {image_id}. Give values of the picks' `image_id`."
+            )
+        for image_id in set(yes).intersection(no):
+            raise TalismanError(f"{image_id} is both accepted and rejected. Give it as one of them.")
+        query, boxes = self.query, []
+        for pick in (self._shown[image_id] for image_id in yes):
+            if pick["target"]:  # a baseline's picks have no box
+                corners = (
+                    dict(zip(XYXY, drawn[pick["image_id"]], strict=True)) if pick["image_id"] in drawn else {}
+                )
+                boxes.append({**pick, **corners, "label": Target.parse(pick["target"]).label})
+        found = Dataset(rows_of(self._miner.pool, yes), Dataset.from_rows([], boxes).boxes)
+        self.query = replace(
+            query,
+            accepted=query.accepted.without(no).updated(found),
+            rejected=pa.concat_tables([rows_of(self._miner.pool, no), rows_except(query.rejected, yes + no)]),
+            corrected=[*(each for each in query.corrected if each not in yes + no), *drawn],
+            pending=rows_except(query.pending, yes + no),
+        )
+
+    def _matcher(self) -> Matcher:
+        return self._miner.matcher(self.config, self._ready_only)
+
+    def _pick(self, pool: pa.Table, budget: int, gate: Gate) -> tuple[pa.Table, list[Matches], int]:
+        """The picks, what they rest on, and how many images were under `min_similarity`."""
+        query, config = self.query, self.config
+        embeddings = partial(self._miner.embeddings, self._name)
+        evidence = StoredEvidence(query, pool, embeddings, self._matcher, budget, config.eta, self._rng)
         objectives = self._strategy.objectives(evidence)
         matches = evidence.matches if self._strategy.reads == "similarity" else []
         scores = [each.similarity.max(axis=1) for each in matches] or [
@@ -64,35 +152,20 @@ class Search:
         too_unlike = [each.resemblance < least for each in matches]
         for objective, unlike in zip(objectives, too_unlike, strict=False):
             objective.gains[unlike] = -np.inf
-        selection = greedy(objectives, budget, gate.admit, self._turn_order(len(objectives)))
-        picks = describe_picks(pool, selection, scores, matches, first_rank=len(self._shown) + 1)
 
-        self.examples = [
-            {**example, "best_match": best, "matches_nothing": best < _MATCHES_NOTHING}
-            for each in matches
-            for example, best in zip(each.examples, each.best_match.tolist(), strict=True)
-        ]
-        unlike_count = int(np.all(too_unlike, axis=0).sum()) if matches else 0
-        self.account = Account.of(len(pool), budget, len(picks), gate.skips, unlike_count, self.examples)
+        def matched_box(row: int, turn: int) -> np.ndarray | None:
+            is_sure = matches and matches[turn].resemblance[row] >= _SURE_MATCH
+            return matches[turn].locate(np.array([row])).boxes[0] if is_sure else None
+
+        def admit(row: int, turn: int) -> bool:
+            return gate.admit(pool.slice(row, 1).to_pylist()[0], cache(partial(matched_box, row, turn)))
+
+        selection = greedy(objectives, budget, admit, self._turn_order(len(objectives)))
+        picks = describe_picks(pool, selection, scores, matches, first_rank=len(self._shown) + 1)
         self._shown |= {pick["image_id"]: pick for pick in picks.to_pylist()}
         pending = pa.concat_tables([query.pending, pool.take(selection.indices)])
         self.query = replace(query, pending=pending, served=[*query.served, *picks["target"].to_pylist()])
-        return picks
-
-    def feedback(self, accepted: Iterable[str] = (), rejected: Iterable[str] = ()) -> None:
-        """Say yes or no to images that were shown, by their ids. The next picks follow."""
-        accepted, rejected, query = list(accepted), list(rejected), self.query
-        for image_id in {*accepted, *rejected}.difference(self._shown):
-            raise TalismanError(
-                f"This search has not shown {image_id}. Give values of the picks' `image_id`."
-            )
-        picks = [self._shown[image_id] for image_id in accepted if self._shown[image_id]["target"]]
-        boxes = [{**pick, "label": Target.parse(pick["target"]).label} for pick in picks]
-        found = Dataset(rows_of(self._miner.pool, accepted), Dataset.from_rows([], boxes).boxes)
-        query = replace(
-            query, rejected=pa.concat_tables([query.rejected, rows_of(self._miner.pool, rejected)])
-        )
-        self.query = query.with_hits(assume_slices(found, query.targets))
+        return picks, matches, int(np.all(too_unlike, axis=0).sum()) if matches else 0
 
     def _turn_order(self, parties: int) -> list[int]:
         """The target that has waited longest goes first, so that a small budget starves none."""

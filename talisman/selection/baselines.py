@@ -47,9 +47,9 @@ class FurthestFirst(Objective):
         self._nearest = self._distances(centres) if len(centres) else np.full(len(points), np.inf)
         super().__init__(self._noisy(self._nearest if len(centres) else self._lengths))
 
-    def add(self, index: int) -> None:
+    def add(self, index: int) -> bool:
         self._nearest = np.minimum(self._nearest, self._distances(self._points[index, None]))
-        self._lower_to(self._noisy(self._nearest))
+        return self._lower_to(self._noisy(self._nearest))
 
     def _distances(self, centres: np.ndarray) -> np.ndarray:
         return (self._lengths + ((centres**2).sum(axis=1) - 2 * self._points @ centres.T).min(axis=1)).clip(

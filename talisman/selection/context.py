@@ -1,27 +1,21 @@
 """Scene context: a pedestrian at night is a pedestrian, in a picture of the night.
 
-A context gives each image a bonus, in standard deviations of the region match.
+A context maps (n, d) whitened scenes to each image's bonus, in standard deviations of the region match.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
-from talisman.selection.similarity import unit
+from talisman.selection.evidence_weights import standardiser
+
+Context = Callable[[np.ndarray], np.ndarray]
 
 _SLICE_WEIGHT = 2.0
-_LIKENESS_WEIGHT = 0.5
 _RIDGE = 1e-3
 
 
-@dataclass(frozen=True)
-class SceneContext:
-    direction: np.ndarray  # each image's whitened scene vector is projected on this
-    bonus: Callable[[np.ndarray], np.ndarray]  # from the whole pool's projections
-
-
-def slice_context(inside: np.ndarray, outside: np.ndarray) -> SceneContext:
+def slice_context(inside: np.ndarray, outside: np.ndarray) -> Context:
     """The log probability of being in the slice, by logistic regression on labelled scenes.
 
     It levels off, so among images well inside the slice the region match alone decides.
@@ -36,15 +30,12 @@ def slice_context(inside: np.ndarray, outside: np.ndarray) -> SceneContext:
         gradient = scenes.T @ (balance * (chance - is_inside)) + _RIDGE * weights
         curvature = (scenes.T * (balance * chance * (1 - chance))) @ scenes + _RIDGE * np.eye(len(weights))
         weights -= np.linalg.solve(curvature, gradient)
-    return SceneContext(
-        weights[:-1], lambda projected: -_SLICE_WEIGHT * np.logaddexp(0, -projected - weights[-1])
-    )
+    direction, intercept = weights[:-1].astype(np.float32), float(weights[-1])
+    return lambda each: -_SLICE_WEIGHT * np.logaddexp(0, -each @ direction - intercept)
 
 
-def likeness_context(query_scenes: np.ndarray) -> SceneContext:
-    """Where no labels tell the slice apart: how much a scene resembles the query's own."""
-
-    def bonus(projected: np.ndarray) -> np.ndarray:
-        return _LIKENESS_WEIGHT * (projected - projected.mean()) / max(projected.std(), 1e-6)
-
-    return SceneContext(unit(query_scenes.mean(axis=0)), bonus)
+def likeness_context(examples: np.ndarray, sample: np.ndarray, weight: float) -> Context:
+    """Where no labels tell the slice apart: how much a scene resembles the examples', beside the pool's `sample`."""
+    direction = examples.mean(axis=0)
+    standardise = standardiser(sample @ direction)
+    return lambda each: weight * standardise(each @ direction)

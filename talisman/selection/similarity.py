@@ -11,7 +11,6 @@ import torch.nn.functional as F
 from talisman.accel.hardware import Hardware, reuse_freed_memory
 
 _OWN_WEIGHT = 0.25  # of an example itself, beside the mean of its target's examples
-_NEGATIVE_WEIGHT = 0.4
 _CHUNK_VALUES = 500_000  # a chunk of regions in fp32 stays in the CPU's cache
 
 
@@ -45,17 +44,33 @@ def prototype(query: np.ndarray, labeled: np.ndarray) -> np.ndarray:
     >>> prototype(np.array([[1.0, 0.0]]), np.tile([0.0, 1.0], (30, 1)))
     array([0.8, 0.6])
     """
-    return unit(query.mean(axis=0) + labeled.sum(axis=0) / (len(labeled) + 10))
+    return unit(query.sum(axis=0) / max(len(query), 1) + labeled.sum(axis=0) / (len(labeled) + 10))
 
 
-def steer(examples: np.ndarray, centre: np.ndarray, negatives: list[np.ndarray]) -> np.ndarray:
-    """The (n, d) examples, drawn towards their prototype and away from each (m, d) group of hard negatives.
+def steer(examples: np.ndarray, centre: np.ndarray, away: np.ndarray) -> np.ndarray:
+    """The (n, d) examples, drawn towards their (d,) prototype and pushed by what `repulsion` gives.
 
-    >>> steer(np.array([[1.0, 0.0]]), np.array([1.0, 0.0]), [np.tile([0.0, 1.0], (3, 1))]).round(2)
-    array([[ 0.98, -0.2 ]])
+    >>> steer(np.array([[1.0, 0.0]]), np.array([1.0, 0.0]), np.array([0.0, 0.75]))
+    array([[ 0.8, -0.6]])
     """
-    away = sum(len(group) / (len(group) + 3) * unit(group.mean(axis=0)) for group in negatives if len(group))
-    return unit(unit(centre + _OWN_WEIGHT * examples) - _NEGATIVE_WEIGHT * away)
+    return unit(unit(centre + _OWN_WEIGHT * examples) - away)
+
+
+def repulsion(negatives: np.ndarray, most: float, half_at: int) -> np.ndarray:
+    """The (d,) direction of (n, d) hard negatives. Its length grows with their number, towards `most`."""
+    return most * len(negatives) / (len(negatives) + half_at) * unit(negatives.sum(axis=0))
+
+
+def weakest_match(regions: torch.Tensor) -> float:
+    """The best cosine that all but the oddest 2% of a pool's own regions find in its other images.
+
+    `regions` are (images, regions, d) unit vectors of a sample. An example that finds less matches nothing.
+    """
+    images = torch.arange(100) % len(regions)
+    chosen = torch.from_numpy(np.random.default_rng(0).integers(regions.shape[1], size=len(images)))
+    found = (regions @ regions[images, chosen].T).amax(1).float().cpu()
+    found[images, torch.arange(len(images))] = -1
+    return float(found.amax(0).quantile(0.02))
 
 
 class RegionScorer:

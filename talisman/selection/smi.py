@@ -1,6 +1,6 @@
 """Submodular mutual information I(A; Q) between picks A and a query Q.
 
-FLMI and GCMI are those of TALISMAN (Kothawade et al., arXiv 2112.00166); FLVMI and LogDetMI those of
+FLMI and GCMI are those of TALISMAN (Kothawade et al., arXiv 2112.00166); FLVMI, FLCMI and LogDetMI those of
 PRISM (arXiv 2103.00128). `similarity` is always pool x query.
 """
 
@@ -40,9 +40,9 @@ class FLMI(Objective):
             self._relevance[rows], coverage[rows] = eta * block.max(axis=0), block.sum(axis=0)
         super().__init__(coverage + self._relevance)
 
-    def add(self, index: int) -> None:
+    def add(self, index: int) -> bool:
         if not (self._similarity[index] > self._covered).any():
-            return
+            return False
         self._covered = np.maximum(self._covered, self._similarity[index])
         self._improvers = self._improvers[self.gains[self._improvers] > -np.inf]
         still_improving = [self._improvers[:0]]
@@ -52,6 +52,7 @@ class FLMI(Objective):
             self.gains[rows] = self._relevance[rows] + coverage
             still_improving.append(rows[coverage > 0])
         self._improvers = np.concatenate(still_improving)
+        return True
 
     def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The improvers' rows, few enough to stay in cache, and transposed: NumPy is slow along short rows."""
@@ -67,10 +68,10 @@ class FacilityLocation(Objective):
         self._uncovered = np.array(kernel, dtype=np.float64)
         super().__init__(self._uncovered.sum(axis=0))
 
-    def add(self, index: int) -> None:
+    def add(self, index: int) -> bool:
         rows = np.flatnonzero(self._uncovered[:, index])
         self._uncovered[rows] = np.maximum(self._uncovered[rows] - self._uncovered[rows, index, None], 0)
-        self._lower_to(self._uncovered.sum(axis=0))
+        return self._lower_to(self._uncovered.sum(axis=0))
 
 
 class FLVMI(FacilityLocation):
@@ -78,6 +79,22 @@ class FLVMI(FacilityLocation):
 
     def __init__(self, similarity: np.ndarray, pool_kernel: np.ndarray, eta: float = 1.0) -> None:
         super().__init__(np.minimum(pool_kernel, eta * similarity.max(axis=1, keepdims=True)).clip(min=0))
+
+
+class FLCMI(FacilityLocation):
+    """FLVMI given what is labelled: item i counts only for what it gains over `covered[i]`, its best match there.
+
+    Both items match the query alike, and the first is like a labelled object:
+
+    >>> FLCMI(np.array([[0.75], [0.75]]), np.eye(2), covered=np.array([0.5, 0.0])).gains
+    array([0.25, 0.75])
+    """
+
+    def __init__(
+        self, similarity: np.ndarray, pool_kernel: np.ndarray, covered: np.ndarray, eta: float = 1.0
+    ) -> None:
+        capped = np.minimum(pool_kernel, eta * similarity.max(axis=1, keepdims=True))
+        super().__init__((capped - covered[:, None].clip(min=0)).clip(min=0))
 
 
 class LogDetMI(Objective):
@@ -101,10 +118,10 @@ class LogDetMI(Objective):
         self._residuals = alone, alone - eta**2 * explained
         super().__init__(self._log_ratio())
 
-    def add(self, index: int) -> None:
+    def add(self, index: int) -> bool:
         for residual in self._residuals:
             residual -= np.outer(residual[index], residual[index] / residual[index, index])
-        self._lower_to(self._log_ratio())
+        return self._lower_to(self._log_ratio())
 
     def _log_ratio(self) -> np.ndarray:
         alone, given_query = (np.diag(residual).clip(min=1e-12) for residual in self._residuals)

@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 from talisman.selection import baselines, smi
-from talisman.selection.greedy import Objective, Shortlisted
+from talisman.selection.greedy import Objective, Shortlisted, TakingTurns
 from talisman.support.registry import Registry
 
 # What compares pool images with each other works on at most this many, or on twice the budget.
@@ -29,6 +29,12 @@ class Evidence(Protocol):
 
     def similarities(self) -> list[np.ndarray]:
         """A pool x query matrix for each party that takes turns: each target, or the whole query."""
+
+    def looks(self, turn: int) -> list[np.ndarray]:
+        """That party's columns, in groups of examples that look alike."""
+
+    def labeled_vectors(self, turn: int) -> np.ndarray:
+        """Unit vectors of the objects of that party's class that are labelled already."""
 
     def matched_vectors(self, turn: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Unit vectors of those rows' best-matching regions, and of that party's examples."""
@@ -59,22 +65,33 @@ def strategy(name: str, reads: Literal["nothing", "similarity", "detector"]) -> 
 
 @strategy("flmi", reads="similarity")
 def flmi(pool: Evidence) -> list[Objective]:
-    """Facility-location mutual information (Kothawade et al., 2022)."""
-    return [smi.FLMI(similarity, pool.eta) for similarity in pool.similarities()]
+    """Facility-location mutual information (Kothawade et al., 2022). Each look gets the same share."""
+    return _per_look(pool, lambda similarity: smi.FLMI(similarity, pool.eta), share=lambda _: 1)
 
 
 @strategy("gcmi", reads="similarity")
 def gcmi(pool: Evidence) -> list[Objective]:
-    """Graph-cut mutual information (Kothawade et al., 2022)."""
-    return [smi.GCMI(similarity) for similarity in pool.similarities()]
+    """Graph-cut mutual information (Kothawade et al., 2022). A look's share is that of its examples."""
+    return _per_look(pool, smi.GCMI, share=len)
 
 
 @strategy("flvmi", reads="similarity")
 def flvmi(pool: Evidence) -> list[Objective]:
     """Facility location over the pool, capped by relevance (PRISM; Kothawade et al., 2022)."""
     return _on_best_matches(
-        pool, lambda regions, query: smi.FLVMI(regions @ query.T, regions @ regions.T, pool.eta)
+        pool, lambda _, regions, query: smi.FLVMI(regions @ query.T, regions @ regions.T, pool.eta)
     )
+
+
+@strategy("flcmi", reads="similarity")
+def flcmi(pool: Evidence) -> list[Objective]:
+    """`flvmi`, conditioned on the labelled objects: what is unlike them gains more (PRISM)."""
+
+    def build(turn: int, regions: np.ndarray, query: np.ndarray) -> Objective:
+        covered = (regions @ pool.labeled_vectors(turn).T).max(axis=1, initial=0)
+        return smi.FLCMI(regions @ query.T, regions @ regions.T, covered, pool.eta)
+
+    return _on_best_matches(pool, build)
 
 
 @strategy("logdetmi", reads="similarity")
@@ -83,7 +100,7 @@ def logdetmi(pool: Evidence) -> list[Objective]:
     eta = min(pool.eta, 1)  # above 1 the determinant can turn negative
     return _on_best_matches(
         pool,
-        lambda regions, query: smi.LogDetMI(regions @ query.T, regions @ regions.T, query @ query.T, eta),
+        lambda _, regions, query: smi.LogDetMI(regions @ query.T, regions @ regions.T, query @ query.T, eta),
     )
 
 
@@ -174,12 +191,27 @@ def _top(scores: np.ndarray, pool: Evidence, count: int) -> np.ndarray:
     return np.argsort(-scores, kind="stable")[:size]
 
 
-def _on_best_matches(pool: Evidence, build: Callable[[np.ndarray, np.ndarray], Objective]) -> list[Objective]:
+def _per_look(
+    pool: Evidence, build: Callable[[np.ndarray], Objective], share: Callable[[np.ndarray], float]
+) -> list[Objective]:
+    objectives = []
+    for turn, similarity in enumerate(pool.similarities()):
+        looks = pool.looks(turn)
+        several = len(looks) > 1 and TakingTurns(
+            [build(similarity[:, look]) for look in looks], list(map(share, looks))
+        )
+        objectives.append(several or build(similarity))
+    return objectives
+
+
+def _on_best_matches(
+    pool: Evidence, build: Callable[[int, np.ndarray, np.ndarray], Objective]
+) -> list[Objective]:
     """Each shortlisted image stands for its best-matching region, which makes the cosines a true kernel."""
     objectives: list[Objective] = []
     for turn, similarity in enumerate(pool.similarities()):
         rows = _top(similarity.max(axis=1), pool, 5 * pool.budget)
-        objectives.append(Shortlisted(build(*pool.matched_vectors(turn, rows)), rows, pool.size))
+        objectives.append(Shortlisted(build(turn, *pool.matched_vectors(turn, rows)), rows, pool.size))
     return objectives
 
 

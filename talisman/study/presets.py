@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from talisman.data.tables import Dataset
+from talisman.search.config import words_by_default
 from talisman.support.errors import unknown
 
 PRESETS = ("cpu", "paper")
@@ -26,7 +27,7 @@ def preset_settings(preset: str, dataset: Dataset, target_count: int) -> dict[st
             "detector": {"config": "faster_rcnn_r18_640" if wide else "faster_rcnn_r18_320"},
             "split": {"query_objects": 10 if target_count == 1 else 5},
             "embed": {},
-            "select": {},
+            "select": {"words": words_by_default()},
         }
     return {
         "strategies": ["flmi", "gcmi", "random"],

@@ -1,5 +1,6 @@
 """A study, as the stages and commands see a workspace."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,8 +19,8 @@ class Study(StudyLayout):
     problem, training_set, evaluate = steps.problem, steps.training_set, steps.evaluate
     status, why, next_round = audit.status, audit.why, rounds.next_round
 
-    def evict(self, embeddings: "Embeddings", problem: Problem, new_shards: set[str]) -> None:
-        steps.evict_spent_detectors(self, embeddings.spec.fingerprint)
+    def evict(self, stores: Sequence["Embeddings"], problem: Problem, new_shards: set[Path]) -> None:
+        steps.evict_spent_detectors(self, stores[-1].spec.fingerprint)
 
     def run_rounds(self, observer: Observer, last: int | None = None) -> None:
         with locked(self.root, "run"):

@@ -1,13 +1,16 @@
 """The checks of `talisman doctor`. Each really does, on a small scale, what a run will need."""
 
 import shutil
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property, reduce
 
+import numpy as np
+from PIL import Image
+
 from talisman.accel.hardware import Hardware
-from talisman.annotations.manifest import SCAN_CACHE
-from talisman.annotations.reading import read_dataset
-from talisman.data.tables import Dataset, xyxy_of
+from talisman.data.tables import Dataset
 from talisman.data.targets import Target
 from talisman.embedding.spec import ENCODERS, PROPOSERS
 from talisman.search.query import Query
@@ -37,22 +40,30 @@ class _Checks:
 
     @cached_property
     def _labels(self) -> Dataset:
-        paths = filter(None, self._workspace.datasets.values())
-        return reduce(
-            Dataset.updated,
-            (read_dataset(path, self._workspace.cache / SCAN_CACHE).dataset for path in paths),
+        given = (
+            self._workspace.read(name, path).dataset
+            for name, path in self._workspace.datasets.items()
+            if path
         )
+        return reduce(Dataset.updated, given, Dataset.empty())
 
     @cached_property
     def _pool(self) -> tuple[int, str]:
         return self._workspace.pool_files(self._labels)
+
+    @contextmanager
+    def _picture(self) -> Iterator[str]:
+        """A labelled image's path. A fleet that searches by words alone has none, and gets noise."""
+        with tempfile.NamedTemporaryFile(suffix=".png") as noise:
+            Image.effect_noise((224, 224), 64).save(noise.name)
+            yield next(iter(self._labels.paths.values()), noise.name)
 
     def device(self) -> str:
         hardware = Hardware.choose(self._settings.device, self._settings.precision)
         return f"{hardware.device}, {str(hardware.dtype).removeprefix('torch.')}"
 
     def data(self) -> str:
-        for target in self._settings.targets:
+        for target in self._settings.targets if len(self._labels) else ():
             Target.parse(target).check(self._labels)
         return f"{len(self._labels):,} labelled images{self._pool[1]}"
 
@@ -75,8 +86,8 @@ class _Checks:
         config = self._workspace.detector_config
         if not self._checkpoint:
             return f"there is no checkpoint, so the first round trains {config.name}"
-        one_image = self._labels.only(self._labels.image_ids[:1]).paths
-        found = self._workspace.detect(self._checkpoint, one_image)
+        with self._picture() as path:
+            found = self._workspace.detect(self._checkpoint, {"one": path})
         return f"{config.name} runs with the ops at hand, and found {found.num_rows} boxes in one image"
 
     def embedder(self) -> str:
@@ -84,15 +95,13 @@ class _Checks:
         reads_detector = ENCODERS[embed.embedder].reads_detector or PROPOSERS[embed.regions].reads_detector
         if reads_detector and not self._checkpoint and self._workspace.all_steps()[0].round:
             return "not tried: it needs round 0's detector"
-        problem = Problem(
-            self._labels.images, Query([], self._labels), "gcmi", self._checkpoint, self._checkpoint
-        )
-        embeddings = miner_for(self._workspace, problem).embeddings()
-        encoder, boxes = embeddings.spec.build(), self._labels.boxes[:1]
-        path = self._labels.paths[boxes["image_id"][0].as_py()]
-        list(encoder.describe([path], [xyxy_of(boxes)]))
-        self._bytes_per_image = sum(array.nbytes for array in next(encoder.embed([path])).columns().values())
-        embeddings.store.index()
+        problem = Problem(self._labels.images, Query([]), "gcmi", self._checkpoint, self._checkpoint)
+        with self._picture() as path:
+            for embeddings in miner_for(self._workspace, problem).stores(self._settings.select):
+                list(embeddings.encoder.describe([path], [np.array([[0.0, 0.0, 8.0, 8.0]])]))
+                row = next(embeddings.encoder.embed([path]))
+                self._bytes_per_image += sum(array.nbytes for array in row.columns().values())
+                embeddings.store.index()
         return f"{embed.embedder} runs, and stores {self._bytes_per_image / 1000:.0f} KB an image"
 
     def disk(self) -> str:

@@ -1,7 +1,7 @@
 """What a workspace is: where things are in it, and what each kind has to say about its steps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -15,6 +15,7 @@ from talisman.support.progress import say
 from talisman.workspace.settings import Settings
 
 if TYPE_CHECKING:
+    from talisman.annotations.reading import Reading
     from talisman.embedding.embeddings import Embeddings
     from talisman.search.query import Query
 
@@ -98,7 +99,7 @@ class Workspace(ABC, Generic[OwnSettings]):
         """Score the step's model on its test set, and write `metrics.json`."""
 
     @abstractmethod
-    def evict(self, embeddings: "Embeddings", problem: Problem, new_shards: set[str]) -> None:
+    def evict(self, stores: Sequence["Embeddings"], problem: Problem, new_shards: set[Path]) -> None:
         """Drop from the workspace's own store what is of no more use."""
 
     @abstractmethod
@@ -145,6 +146,13 @@ class Workspace(ABC, Generic[OwnSettings]):
         """The label files or folders that the settings name."""
         return {name: self.path(getattr(self.settings, name)) for name in self.dataset_settings}
 
+    def read(self, setting: str, path: Path) -> "Reading":
+        """One of `datasets`. A query may be a folder of crops, or words alone."""
+        from talisman.annotations import manifest, queries, reading
+
+        cache = self.cache / manifest.SCAN_CACHE
+        return queries.read_query(path, cache)[0] if setting == "query" else reading.read_dataset(path, cache)
+
     @property
     def data(self) -> Path:
         return self.root / "data"
@@ -162,11 +170,9 @@ class Workspace(ABC, Generic[OwnSettings]):
     def store_root(self) -> str:
         return self.resolve(self.settings.store.location or ".talisman/store")
 
-    @property
-    def backbone(self) -> str:
-        """`embed.model`, as a name on the hub or an absolute folder."""
-        model = self.settings.embed.model
-        return self.resolve(model) if Path(self.resolve(model)).is_dir() else model
+    def model(self, name: str) -> str:
+        """A pretrained model's setting, as a name on the hub or an absolute folder."""
+        return self.resolve(name) if Path(self.resolve(name)).is_dir() else name
 
     @property
     def detector_config(self) -> Path:

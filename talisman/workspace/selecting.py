@@ -1,9 +1,11 @@
 """A workspace's `embed` and `select` steps, as a `Miner` and a `Search`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
+from talisman.embedding.embeddings import Embeddings
 from talisman.embedding.spec import ENCODERS, PROPOSERS
 from talisman.search.miner import Miner
 from talisman.selection.strategies import STRATEGIES
@@ -29,7 +31,8 @@ def miner_for(workspace: Workspace, problem: Problem) -> Miner:
         detector=checkpoint and workspace.detector(checkpoint),
         proposer=embed.regions,
         regions_kept=embed.regions_kept,
-        model=workspace.backbone,
+        model=workspace.model(embed.model),
+        text_model=workspace.model(embed.text_model),
         image_size=embed.image_size,
         device=settings.device,
         precision=settings.precision,
@@ -40,18 +43,17 @@ def embed(workspace: Workspace, step: Step) -> None:
     """Fill the store. The out is only a manifest: embeddings are too big for DVC."""
     problem, fingerprint = workspace.problem(step), None
     if (reads := STRATEGIES[problem.strategy].reads) != "nothing":
-        embeddings, query = miner_for(workspace, problem).embeddings(problem.strategy), problem.query
-        fingerprint, stored_before = embeddings.spec.fingerprint, set(embeddings.index.shards)
-        if (
-            embeddings.ensure(problem.pool) and reads == "similarity"
-        ):  # the model is loaded, so `select` need not
-            embeddings.ensure(pa.concat_tables([query.labeled_sample().images, query.examples.images]))
-            for boxed in filter(
-                lambda each: len(each.boxes), [query.examples, *map(query.labeled_objects, query.targets)]
-            ):
-                embeddings.of_boxes(boxed)
+        miner, query = miner_for(workspace, problem), problem.query
+        is_matched = reads == "similarity"
+        stores = (
+            miner.stores(workspace.settings.select) if is_matched else [miner.embeddings(problem.strategy)]
+        )
+        fingerprint, stored_before = stores[-1].spec.fingerprint, _shards(stores)
+        for embeddings in stores:
+            if embeddings.ensure(problem.pool) and is_matched:
+                embeddings.ensure(pa.concat_tables([query.labeled_sample().images, query.examples.images]))
         if not workspace.settings.store.location:  # any other store may have other users
-            workspace.evict(embeddings, problem, set(embeddings.index.shards) - stored_before)
+            workspace.evict(stores, problem, _shards(stores) - stored_before)
     ids = problem.pool.select(["image_id"]).combine_chunks().to_batches(10_000)
     manifest = {
         "format": FORMAT_VERSION,
@@ -62,12 +64,17 @@ def embed(workspace: Workspace, step: Step) -> None:
     write_json(workspace.run(step) / "embeddings.json", manifest)
 
 
+def _shards(stores: Sequence[Embeddings]) -> set[Path]:
+    return {Path(each.store.location, shard) for each in stores for shard in each.index.shards}
+
+
 def select(workspace: Workspace, step: Step) -> None:
     """Write the step's `picks.parquet`, and the examples that they matched."""
     problem, config = workspace.problem(step), workspace.settings.select.model_dump()
     search = miner_for(workspace, problem).search(
         problem.query, strategy=problem.strategy, seed=[step.seed, step.round], **config
     )
+    say(problem.query.describe())
     picks = search.next()
     write_table(workspace.run(step) / "picks.parquet", picks, search.account.notes())
     write_json(workspace.run(step) / "examples.json", search.examples)

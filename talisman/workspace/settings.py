@@ -8,7 +8,7 @@ from ruamel.yaml import YAMLError
 
 from talisman.search.config import SelectionConfig
 from talisman.support.errors import TalismanError
-from talisman.support.hub import DINOV2
+from talisman.support.hub import DINOV2, SIGLIP
 from talisman.support.sections import Count, Positive, Section
 from talisman.support.yaml_text import MAX_YAML_BYTES, parse_yaml
 
@@ -43,6 +43,7 @@ class Retrain(Section):
 class Embed(Section):
     embedder: str = "dinov2"
     model: str = DINOV2
+    text_model: str = SIGLIP
     image_size: Annotated[int, Field(ge=32)] = 560
     regions: str = "grid"
     regions_kept: Count | None = None

@@ -75,7 +75,7 @@ def test_the_default_finds_the_rare_class_and_boxes_it(miner, query, street):
 def test_a_second_question_refits_nothing_and_embeds_nothing(miner, query, monkeypatch):
     first = miner.search(query).next(5)
     monkeypatch.setattr("talisman.selection.similarity.Whitening.fit", None)
-    monkeypatch.setattr(miner.embeddings()._encoder, "embed", None)
+    monkeypatch.setattr(miner.embeddings().encoder, "embed", None)
     assert miner.search(query).next(5) == first
     assert miner.search(query, strategy="flmi", eta=2).next(5).num_rows == 5
 

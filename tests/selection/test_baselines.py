@@ -4,7 +4,7 @@ import pytest
 from talisman.selection import baselines
 from talisman.selection.context import slice_context
 from talisman.selection.greedy import greedy
-from talisman.selection.similarity import Whitening, prototype, steer, unit
+from talisman.selection.similarity import Whitening, prototype, repulsion, steer, unit
 
 SURE_AND_TORN = np.array([[[1.0, 0.0, 0.0], [0.5, 0.2, 0.3]]])
 
@@ -46,7 +46,8 @@ def test_negatives_lower_the_match_with_their_like():
     query, look_alike = unit(np.array([[1.0, 1.0, 0.0]])), unit(np.array([[0.0, 1.0, 0.2]]))
     centre = prototype(query, query[:0])
     before, after = (
-        steer(query, centre, negatives) @ look_alike.T for negatives in ([], [look_alike.repeat(5, 0)])
+        steer(query, centre, repulsion(look_alike.repeat(count, 0), 0.4, 3)) @ look_alike.T
+        for count in (0, 5)
     )
     assert after < before - 0.1
 
@@ -55,5 +56,5 @@ def test_slice_context_penalises_only_the_outside():
     rng = np.random.default_rng(0)
     night, day = (unit(rng.normal(size=(40, 8)) + shift) for shift in (2, -2))
     context = slice_context(night[:30], day[:30])
-    assert context.bonus(night[30:] @ context.direction).min() > -0.2
-    assert context.bonus(day[30:] @ context.direction).max() < -4
+    assert context(night[30:]).min() > -0.2
+    assert context(day[30:]).max() < -4

@@ -105,4 +105,4 @@ def test_maximize_imports_no_torch():
 
 def test_objectives_take_turns_and_a_refusal_costs_none():
     loud, quiet = Objective(np.array([90, 80, 70, 0, 0])), Objective(np.array([0, 0, 0, 2, 1]))
-    assert greedy([loud, quiet], 4, admit=lambda row: row != 0).indices.tolist() == [1, 3, 2, 4]
+    assert greedy([loud, quiet], 4, admit=lambda row, _: row != 0).indices.tolist() == [1, 3, 2, 4]

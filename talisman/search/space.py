@@ -1,0 +1,106 @@
+"""The whitened space in which a pool is searched, and some of its images held there in memory."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from talisman.data.tables import distinct, lowest_ids
+from talisman.embedding.embeddings import Embeddings
+from talisman.search.matching import SAMPLE_IMAGES
+from talisman.selection.similarity import Whitening, unit, weakest_match
+
+MOST_HELD = 8000  # at 46 KB each in half precision
+_SHARPNESS = 20  # of the softmax that blends an image's best regions into one vector
+_CHUNK = 32  # images whose regions stay in the CPU's cache
+
+
+class Space:
+    """Fitted once, on a `sample` of the pool. Every statistic of the pool is that sample's.
+
+    An image has r regions of width d, and a `context`: its whitened scene, then with words its whitened view.
+    """
+
+    def __init__(self, embeddings: Embeddings, words: Embeddings | None, images: pa.Table) -> None:
+        self.embeddings, self.words, self.sample = embeddings, words, lowest_ids(images, SAMPLE_IMAGES)
+        stored = embeddings.read(self.sample, ["vectors", "scales", "scene"])
+        self.whiten = Whitening.fit(np.concatenate(stored.dequantize()), shrinkage=0.5)
+        self._whiten_scenes = Whitening.fit(stored.scene.astype(np.float32), shrinkage=1.0)
+        self.sample_views = self.views_of(self.sample)
+        self._whiten_views = Whitening.fit(self.sample_views, shrinkage=5.0) if words else unit
+        self.sample_context = self.context_of(stored.scene, self.sample_views)
+        self.width = stored.scene.shape[1]
+        self._shape, self._rows = stored.vectors.shape[1:], dict[str, int]()
+        self._make_room(MOST_HELD)
+        self.weakest_match = weakest_match(self._regions[: len(self.hold(self.sample))])
+
+    def views_of(self, images: pa.Table) -> np.ndarray:
+        """(n, e) unit vectors that can be compared with words. Without words, e is 0."""
+        if not self.words:
+            return np.zeros((len(images), 0), np.float32)
+        return self.words.read(images, ["scene"]).scene.astype(np.float32)
+
+    def context_of(self, scenes: np.ndarray, views: np.ndarray) -> np.ndarray:
+        """(n, d + e), from stored scene vectors and `views_of`."""
+        return np.hstack([self._whiten_scenes(scenes), self._whiten_views(views)])
+
+    def hold(self, images: pa.Table) -> np.ndarray:
+        """Have the images in memory, and return their rows there. Rows from earlier calls may become void."""
+        image_ids = images["image_id"].to_pylist()
+        is_new = np.array([each not in self._rows for each in image_ids], bool)
+        if len(self._rows) + is_new.sum() > len(self.boxes):
+            self._make_room(max(MOST_HELD, len(images)))
+            is_new[:] = True
+        if is_new.any():
+            self._load(distinct(images.filter(is_new)))
+        return np.array([self._rows[each] for each in image_ids], np.int64)
+
+    def cosines(self, rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """(rows, directions): each image's best region's, for (k, d) unit directions."""
+        columns = self._tensor(directions).T.contiguous()
+        if 2 * len(rows) < len(self._rows):
+            return (self._regions[rows] @ columns).amax(1).float().cpu().numpy()
+        held = self._regions[: len(self._rows)].split(16 * _CHUNK)  # copying the rows out would cost more
+        return torch.cat([(chunk @ columns).amax(1) for chunk in held]).float().cpu().numpy()[rows]
+
+    def region_cosines(self, rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """(rows, r, directions)."""
+        return (self._regions[rows] @ self._tensor(directions).T).float().cpu().numpy()
+
+    def blend(self, rows: np.ndarray, direction: np.ndarray, sharpness: float = _SHARPNESS) -> np.ndarray:
+        """(rows, d): a mean of each image's regions, weighted towards those that match the (d,) direction."""
+        regions = self._regions[rows]
+        weights = (sharpness * (regions @ self._tensor(unit(direction))).float()).softmax(1)
+        return (weights[:, None].to(regions) @ regions)[:, 0].float().cpu().numpy()
+
+    def region(self, rows: np.ndarray, regions: np.ndarray) -> np.ndarray:
+        """(rows, d): one given region of each image."""
+        return self._regions[rows, regions].float().cpu().numpy()
+
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.array(array, np.float32)).to(self._regions)
+
+    def _make_room(self, count: int) -> None:
+        """Pages that are never written take no memory."""
+        hardware = self.embeddings.spec.hardware
+        self._rows.clear()
+        self._regions = torch.empty(count, *self._shape, dtype=hardware.dtype, device=hardware.device)
+        self.boxes = np.empty((count, self._shape[0], 4), np.float16)
+        self.context = np.empty((count, self.sample_context.shape[1]), np.float32)
+        self.views = np.empty((count, self.sample_views.shape[1]), np.float32)
+
+    def _load(self, images: pa.Table) -> None:
+        stored = self.embeddings.read(images, ["vectors", "scales", "scene", "boxes"])
+        new = slice(len(self._rows), len(self._rows) + len(images))
+        self.boxes[new], self.views[new] = stored.boxes, self.views_of(images)
+        self.context[new] = self.context_of(stored.scene, self.views[new])
+        matrix, offset = (
+            self._tensor(self.whiten.matrix),
+            torch.from_numpy(self.whiten.mean @ self.whiten.matrix),
+        )
+        parts = (
+            torch.from_numpy(each).to(matrix.device).split(_CHUNK) for each in (stored.vectors, stored.scales)
+        )
+        for vectors, scales, held in zip(*parts, self._regions[new].split(_CHUNK), strict=True):
+            whitened = (vectors.to(matrix) @ matrix).float().mul_(scales).sub_(offset.to(matrix.device))
+            held.copy_(torch.nn.functional.normalize(whitened, dim=2))
+        self._rows.update(zip(images["image_id"].to_pylist(), range(new.start, new.stop), strict=True))
