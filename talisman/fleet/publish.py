@@ -2,11 +2,13 @@
 
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
+from pydantic import ValidationError
 
 from talisman.data.tables import rows_of
 from talisman.fleet.layout import FleetLayout
@@ -82,7 +84,9 @@ def _selected_with_these_settings(workspace: FleetLayout) -> bool:
     then: dict[str, object] = {}
     for stage in ("embed", "select"):
         then |= stages.get(stage, {}).get("params", {}).get("params.yaml", {})
-    return FleetSettings.model_validate(workspace.settings.model_dump() | then) == workspace.settings
+    with suppress(ValidationError):  # as when they had no words, and there is a `text` now
+        return FleetSettings.model_validate(workspace.settings.model_dump() | then) == workspace.settings
+    return False
 
 
 def record_batch(workspace: FleetLayout) -> Batch | None:

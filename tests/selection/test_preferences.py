@@ -33,6 +33,12 @@ class HandMade:
     def similarities(self):
         return [unit(self.vectors) @ self.examples.T]
 
+    def looks(self, turn):
+        return [np.arange(len(self.examples))]
+
+    def labeled_vectors(self, turn):
+        return self.labelled
+
     def matched_vectors(self, turn, rows):
         return unit(self.vectors[rows]), self.examples
 
@@ -92,6 +98,7 @@ CASES = {
     "flmi": Case(["like X", "a bit like Y"], TWINS_AND_ANOTHER),
     "logdetmi": Case(["like X", "a bit like Y"], TWINS_AND_ANOTHER),
     "flvmi": Case(["many like Y", "like X"], alike(("like X", X), *[("many like Y", Y + Z)] * 3)),
+    "flcmi": Case(["like Y"], alike(("like Y", Y), *[("like a labelled X", X)] * 3)),
     "entropy": Case(["even odds of a car"], DOUBTS),
     "margin": Case(["two-way tie"], DOUBTS),
     "least-confidence": Case(["no idea"], DOUBTS),

@@ -106,3 +106,11 @@ def test_maximize_imports_no_torch():
 def test_objectives_take_turns_and_a_refusal_costs_none():
     loud, quiet = Objective(np.array([90, 80, 70, 0, 0])), Objective(np.array([0, 0, 0, 2, 1]))
     assert greedy([loud, quiet], 4, admit=lambda row, _: row != 0).indices.tolist() == [1, 3, 2, 4]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_refusals_leave_the_order_as_a_full_sort_gives_it(seed):
+    rng = np.random.default_rng(seed)
+    gains, allowed = rng.integers(0, 300, 5000), rng.random(5000) < 0.1
+    expected = [row for row in np.argsort(-gains, kind="stable") if allowed[row]]
+    assert greedy([Objective(gains)], 5000, lambda row, _: allowed[row]).indices.tolist() == expected
