@@ -7,9 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from talisman.annotations.export_record import ExportRecord
 from talisman.annotations.queries import refuse_foreign_query
 from talisman.data.tables import paths_of
 from talisman.media.walking import EXPORT_MARK
+from talisman.reporting.picks_files import refuse_to_replace_picks, write_picks
 from talisman.reporting.review import write_review
 from talisman.search.config import SelectionConfig
 from talisman.search.miner import Miner
@@ -56,14 +58,17 @@ def mine(
     config["caps"] = {**config.get("caps", {}), **({"video": per_video} if per_video else {})}
     folder, asked = Path(out).absolute(), Query.read(query, targets, text, labeled)
     say(asked.describe() + ". To look for fewer, give --target." * (len(asked.targets) > 1 and not targets))
-    refuse_to_replace(folder / "picks.parquet", folder / "review.html")
+    refuse_to_replace_picks(folder)
+    refuse_to_replace(folder / "review.html")
     refuse_foreign_query(folder / SAVED_QUERY)
     with locked(folder, "run"):
         miner = Miner(images, folder, **options)
         search = miner.search(asked, strategy=strategy, budget=budget, **config)
         picks = _with_lasting_paths(search.next(), miner)
         asked.save(folder / SAVED_QUERY)
-        write_table(folder / "picks.parquet", picks, search.account.notes())
+        write_picks(folder, picks, search.account.notes())
+        if asked.labeled.classes:  # so that an export can offer annotators all of them
+            ExportRecord(folder).add_classes(asked.labeled.classes)
         write_review(folder / "review.html", "Talisman picks", picks.to_pylist(), search.examples)
     for line in search.account.lines():
         say(line)
