@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from talisman.embedding.segments import read_segments
 from talisman.embedding.single_rows import Arrays, ShardMap, read_rows
 from talisman.support.errors import TalismanError
 from talisman.support.files import digest_values, is_url, open_filesystem, replacing, storage_errors
+from talisman.support.large_tables import places_of
 from talisman.support.parquet import check_version, versioned
 from talisman.support.progress import say
 
@@ -46,12 +46,7 @@ class Index:
 
     def find(self, image_ids: pa.ChunkedArray) -> np.ndarray:
         """Where each stands among the stored ids, or -1."""
-        if 10 * len(image_ids) > len(self.image_ids):
-            return pc.index_in(image_ids, self.image_ids).fill_null(-1).to_numpy()
-        # Arrow builds a hash table of the second argument, which takes far longer than probing one.
-        places = pc.indices_nonzero(pc.is_in(self.image_ids, image_ids))
-        found = places.take(pc.index_in(image_ids, self.image_ids.take(places)))
-        return found.cast(pa.int32()).fill_null(-1).to_numpy()
+        return places_of(image_ids, self.image_ids)
 
     def locate(self, image_ids: pa.ChunkedArray) -> Iterator[Located]:
         """Each shard that has some of them, with their places in `image_ids` and their rows in the shard."""

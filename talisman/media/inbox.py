@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from talisman.media.scan import (
     READER_VERSION,
     FileStat,
     Skipped,
-    list_location,
+    find_files,
     scan_images,
     stat_file,
     suffix_of,
@@ -48,11 +48,16 @@ class Inbox:
 
 def count_by_kind(files: Sequence[FileStat]) -> str:
     """Such as `12 media files (10 avif, 1 mp4, 1 dng not read)`."""
+    return _by_kind(Counter(suffix_of(file.path) for file in files))
+
+
+def _by_kind(suffixes: Counter[str]) -> str:
     kinds = [
         f"{count:,} {suffix[1:]}" + " not read" * (suffix in OTHER_MEDIA_SUFFIXES)
-        for suffix, count in Counter(suffix_of(file.path) for file in files).most_common()
+        for suffix, count in suffixes.most_common()
     ]
-    return f"{len(files):,} media file{'s' * (len(files) != 1)}" + (f" ({', '.join(kinds)})" if kinds else "")
+    total = suffixes.total()
+    return f"{total:,} media file{'s' * (total != 1)}" + (f" ({', '.join(kinds)})" if kinds else "")
 
 
 def scan_inbox(
@@ -63,22 +68,30 @@ def scan_inbox(
     only: Mapping[str, Sequence[str]] | None = None,
 ) -> Inbox:
     """Only new files are opened. `only` keeps the images whose attributes have those values."""
-    media, closed = list_location(location, MEDIA_SUFFIXES)
-    files, others = [], []
-    for file in media:
-        if (suffix := suffix_of(file.path)) in OTHER_MEDIA_SUFFIXES:
-            others.append(Skipped(printable(file.path), unread_type(suffix)))
-        elif printable(file.path) != file.path:
-            others.append(Skipped(printable(file.path), NOT_UTF8))
-        else:
-            files.append(file)
-    clips = [file for file in files if suffix_of(file.path) in VIDEO_SUFFIXES]
-    clip_of, unreadable = _frames(clips, cache / "frames", frame_seconds)
-    stills = [file for file in files if suffix_of(file.path) in IMAGE_SUFFIXES]
-    scan = scan_images([*stills, *map(stat_file, clip_of)], cache / "inbox.parquet", forget_others=True)
+    skipped: list[Skipped] = []
+    suffixes, clips, names, clip_of = Counter[str](), list[FileStat](), list[str](), dict[str, str]()
+
+    def stills_and_frames() -> Iterator[FileStat]:
+        for file in find_files(location, MEDIA_SUFFIXES, skipped):
+            suffixes[suffix := suffix_of(file.path)] += 1
+            if suffix in OTHER_MEDIA_SUFFIXES:
+                skipped.append(Skipped(printable(file.path), unread_type(suffix)))
+            elif printable(file.path) != file.path:
+                skipped.append(Skipped(printable(file.path), NOT_UTF8))
+            else:
+                if sidecar:
+                    names.append(file.path)
+                if suffix in VIDEO_SUFFIXES:
+                    clips.append(file)
+                else:
+                    yield file
+        clip_of.update(_frames(sorted(clips), cache / "frames", frame_seconds, skipped))
+        yield from map(stat_file, clip_of)
+
+    scan = scan_images(stills_and_frames(), cache / "inbox.parquet", forget_others=True)
     images = scan.images
     if sidecar or clip_of:
-        described = read_sidecar(sidecar, [file.path for file in files], location) if sidecar else {}
+        described = read_sidecar(sidecar, sorted(names), location) if sidecar else {}
         by_id: dict[str, dict[str, str]] = {}
         for path, image_id in scan.ids.items():  # the sidecar may know an image by any of its names
             own = {"clip": clip_of[path], "clip_ms": str(int(Path(path).stem))} if path in clip_of else {}
@@ -89,7 +102,7 @@ def scan_inbox(
         images = images.append_column("attributes", pa.array(attributes, IMAGES.field("attributes").type))
     kept = _matching(images, only or {})
     filtered = rows_except(images, kept["image_id"]) if len(kept) < len(images) else images[:0]
-    return Inbox(kept, closed + scan.skipped + unreadable + others, filtered, count_by_kind(media))
+    return Inbox(kept, sorted(skipped + scan.skipped), filtered, _by_kind(suffixes))
 
 
 def _matching(images: pa.Table, only: Mapping[str, Sequence[str]]) -> pa.Table:
@@ -108,19 +121,19 @@ def _matching(images: pa.Table, only: Mapping[str, Sequence[str]]) -> pa.Table:
 
 
 def _frames(
-    clips: Sequence[FileStat], folder: Path, every_seconds: float
-) -> tuple[dict[str, str], list[Skipped]]:
+    clips: Sequence[FileStat], folder: Path, every_seconds: float, skipped: list[Skipped]
+) -> dict[str, str]:
     """Frame -> clip. A clip is decoded once, and its frames are kept for as long as it is there."""
     homes = {clip: folder / digest_values(clip, every_seconds) for clip in clips}
     for gone in set(folder.glob("*")).difference(homes.values()):
         shutil.rmtree(gone)
-    clip_of, skipped = {}, []
+    clip_of = {}
     for clip, home in track(homes.items(), "Sampling clips", len(homes)):
         try:
             clip_of.update({str(home / name): clip.path for name in _frame_names(clip, home, every_seconds)})
         except UnreadableImageError as error:
             skipped.append(Skipped(clip.path, error.reason))
-    return clip_of, skipped
+    return clip_of
 
 
 def _frame_names(clip: FileStat, home: Path, every_seconds: float) -> list[str]:

@@ -36,11 +36,11 @@ def walk(
         if depth and EXPORT_MARK in entries and not with_exports:
             continue
         passed_over = _SYSTEM_FOLDERS | _WORKSPACE_FOLDERS if _is_workspace(entries) else _SYSTEM_FOLDERS
-        for name, is_folder in sorted(entries.items()):
+        for name in sorted(entries):
             path = f"{folder}/{name}"
             if name.startswith("."):
                 continue
-            if not is_folder:
+            if not entries[name]:
                 yield path
             elif name in passed_over:
                 seen.add(f"{real}/{name}")  # nor through a link
