@@ -1,5 +1,6 @@
 """A Prefect server on loopback that lives as long as the process that started it, and is restarted if it dies."""
 
+import gc
 import os
 import socket
 import subprocess
@@ -25,6 +26,12 @@ def answers(api_url: str) -> bool:
     except (httpx.TransportError, httpx.InvalidURL):
         return False
     return reply.text == "true" or reply.status_code in (401, 403)  # Prefect Cloud wants a key even for this
+
+
+def _listens(port: int) -> bool:
+    """Far cheaper than `answers`, which would slow the server that it waits for."""
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
 
 
 def _claim(port: int) -> int:
@@ -67,11 +74,11 @@ def local_server(log: Path, port: int = 0, private_home: Path | None = None) -> 
 
     keeper = threading.Thread(target=keep_alive, daemon=True)
     try:
-        while not answers(url):
+        while not (_listens(port) and answers(url)):
             if server.poll() is not None:
                 last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
                 raise TalismanError(f"The Prefect server did not start ({last_line}). Its log is {log}.")
-            time.sleep(0.2)
+            time.sleep(0.1)
         keeper.start()
         yield url
     finally:
@@ -88,6 +95,7 @@ def local_server(log: Path, port: int = 0, private_home: Path | None = None) -> 
 if __name__ == "__main__":
     import uvicorn
 
+    gc.set_threshold(200_000)  # starting makes a million objects, none of them garbage
     exit_with(psutil.Process().parents()[:1])
     uvicorn.run(
         "prefect.server.api.server:create_app",

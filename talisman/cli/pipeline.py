@@ -11,16 +11,23 @@ _API_URL = "PREFECT_API_URL"
 
 def run() -> None:
     """Run a study's rounds, or one fleet round, through Prefect."""
-    from talisman.flows.connection import connected
+    from talisman.flows.alongside import Relay
     from talisman.kinds import open_workspace
     from talisman.support.locks import locked
+    from talisman.workspace.reports import current_report
 
     workspace = open_workspace()
-    with locked(workspace.root, "command"), connected(workspace):
-        from talisman.flows.rounds import run_flow
+    with locked(workspace.root, "command"):
+        if os.environ.get(_API_URL):  # the flow then does the work itself, so that it can be cancelled there
+            from talisman.flows.connection import connected
 
-        run_flow(str(workspace.root))
-    print(f"Report: {open_workspace().report()}")
+            with connected(workspace):
+                from talisman.flows.rounds import run_flow
+
+                run_flow(str(workspace.root))
+        else:
+            Relay(workspace).run()
+    print(f"Report: {current_report(open_workspace())}")
 
 
 def nightly() -> None:

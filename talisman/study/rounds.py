@@ -1,5 +1,7 @@
 """Running a study's rounds. DVC decides which stages have work to do."""
 
+from collections.abc import Iterable
+
 from talisman.reporting.summaries import markdown_table, points
 from talisman.study.layout import StudyLayout
 from talisman.study.settings import Round
@@ -28,9 +30,26 @@ def list_rounds(workspace: StudyLayout, count: int) -> None:
 
 def run_through(workspace: StudyLayout, last: int, observer: Observer) -> None:
     """Bring rounds 0 to `last` up to date, and show each one's summary."""
-    for number in range(last + 1):
-        reproduce(workspace, ["fingerprint"] * (not number) + _stages(workspace, number), observer)
-        observer.summary(f"round-{number}", round_summary(workspace, number))
+    summarising = _Summarising(workspace, last, observer)
+    reproduce(workspace, ["fingerprint", *summarising.round_of], summarising)  # starting DVC takes a second
+    summarising.finished_before(last + 1)
+
+
+class _Summarising(Observer):
+    """Passes stages on, and each round's summary once a later round has begun."""
+
+    def __init__(self, workspace: StudyLayout, last: int, observer: Observer) -> None:
+        self._workspace, self._observer, self._summarised = workspace, observer, 0
+        self.round_of = {stage: number for number in range(last + 1) for stage in _stages(workspace, number)}
+
+    def stage(self, name: str, lines: Iterable[str]) -> None:
+        self.finished_before(self.round_of.get(name, 0))
+        self._observer.stage(name, lines)
+
+    def finished_before(self, current: int) -> None:
+        for number in range(self._summarised, current):
+            self._observer.summary(f"round-{number}", round_summary(self._workspace, number))
+            self._summarised = number + 1
 
 
 def _stages(workspace: StudyLayout, number: int) -> list[str]:

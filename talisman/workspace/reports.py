@@ -1,0 +1,24 @@
+"""A workspace's report, drawn again only if something that it shows may have changed."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import talisman
+from talisman.support.files import digest_file, digest_values, write_text
+from talisman.workspace.layout import Workspace
+
+
+def current_report(workspace: Workspace) -> Path:
+    """DVC's lock file sums up all that a report shows, unless there is a ledger too."""
+    report, stamp = workspace.root / "report.html", workspace.cache / "report-stamp"
+
+    def state() -> str:
+        files = [report, workspace.root / "dvc.lock", workspace.root / "params.yaml"]
+        return digest_values(Path(talisman.__file__).stat().st_mtime_ns, *map(digest_file, files))
+
+    with suppress(FileNotFoundError):
+        if stamp.read_text() == state() and not (workspace.root / "ledger").exists():
+            return report
+    workspace.report()
+    write_text(stamp, state())
+    return report
