@@ -8,7 +8,7 @@ import warnings
 
 import typer
 
-from talisman.cli import audit, init, inspect, labels, mine, pipeline
+from talisman.cli import audit, explore, init, inspect, labels, mine, pipeline
 from talisman.support.errors import TalismanError, leave_error
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
+    explore.explore,
     mine.mine,
     mine.embed,
     inspect.inspect,

@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field, TypeAdapter
 
+from talisman.media.walking import OWN_FOLDER_MARK
 from talisman.support.errors import TalismanError
 
 Row = dict[str, Any]
@@ -123,6 +125,18 @@ class Journal:
                     yield database
         except sqlite3.DatabaseError as error:
             raise TalismanError(f"Cannot use {self.file}: {error}. Fix that, or restore it.") from error
+
+    @contextmanager
+    def only_writer(self) -> Iterator[None]:
+        """Refuse to go on while a page is open on the folder."""
+        try:
+            lock = FileLock(self.folder.parent / OWN_FOLDER_MARK / "locks" / "explore").acquire(blocking=False)
+        except Timeout as error:
+            raise TalismanError(
+                f"`talisman explore` is running on {self.folder.parent}. Use its page, or stop it first."
+            ) from error
+        with lock:
+            yield
 
     def standing(self) -> Standing:
         """From the steps that were not undone."""
