@@ -1,162 +1,200 @@
-"""Rare objects per label: every strategy's yield on six tasks, and AP after one round."""
+"""Rare objects per label: target images among the first 100 shown, with no labelled set.
+
+Defaults were chosen on the `tuning` tasks, and figures are reported on other classes.
+"""
 
 import argparse
-from statistics import geometric_mean, mean, stdev
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from statistics import geometric_mean, mean, median
 
 import numpy as np
+import pyarrow as pa
+import torch
+from torchvision.ops import box_iou
 
-from benchmarks.studies import SEEDS, TARGETS, dvc, parser, print_table, reproduce, study
-from talisman.data.split import draw_query
-from talisman.data.targets import Target
+from benchmarks.studies import FOLDERS, print_table
+from talisman import Miner, Search, load_image, read_dataset
+from talisman.data.split import shuffled
+from talisman.data.tables import XYXY, Dataset, rows_by_image, rows_except, xyxy_of
+from talisman.data.targets import Target, assume_slices
 from talisman.detection.files import DetectorFiles
-from talisman.embedding.embeddings import Embeddings
-from talisman.embedding.spec import Embedder, EmbeddingSpec
-from talisman.evaluation.mining_yield import count_targets
-from talisman.search.picks import Options, pick
-from talisman.search.query import Problem
-from talisman.selection.strategies import STRATEGIES
+from talisman.search.config import SelectionConfig
+from talisman.search.query import Query
 from talisman.support.files import read_json, write_json
-from talisman.workspace.catalog import Catalog
-from talisman.workspace.layout import Step
-from talisman.workspace.models import detector_config
+from talisman.support.progress import track
 
+NIGHT, RAIN = "@timeofday=night", "@weather=rainy"
+# Each target, with the words that a person might type for it.
 TASKS = {
-    "voc": {"boat and bottle": TARGETS["voc"]},
-    "bdd": {
-        "pedestrian at night": TARGETS["bdd"],
-        "bus at night": ["bus@timeofday=night"],
-        "bicycle at night": ["bicycle@timeofday=night"],
-        "motorcycle": ["motorcycle"],
-        "pedestrian in rain": ["pedestrian@weather=rainy"],
+    "reported": {
+        "bus": "a bus",
+        "bicycle": "a bicycle",
+        "motorcycle": "a motorcycle",
+        "rider": "a rider",
+        f"bus{NIGHT}": "a bus at night",
+        f"bicycle{NIGHT}": "a bicycle at night",
+        f"motorcycle{NIGHT}": "a motorcycle at night",
+        f"bus{RAIN}": "a bus in the rain",
+    },
+    "tuning": {
+        "truck": "a truck",
+        "pedestrian": "a pedestrian",
+        f"pedestrian{NIGHT}": "a pedestrian at night",
+        f"pedestrian{RAIN}": "a pedestrian in the rain",
+        "pedestrian@scene=highway": "a pedestrian on a highway",
+        f"truck{NIGHT}": "a truck at night",
+        f"truck{RAIN}": "a truck in the rain",
+        "truck@weather=snowy": "a truck in the snow",
     },
 }
-REPORTED_DRAWS = range(5)  # defaults are chosen on draws from 100 up
-DEFAULT = "dinov2 gcmi"
-# "embedder strategy". "unlabeled" has the query alone to go on, as `talisman mine` does.
-METHODS = [
-    *(f"dinov2 {name}" for name, each in STRATEGIES.items() if each.reads == "similarity"),
-    *(f"detector {name}" for name in STRATEGIES),
-    "unlabeled gcmi",
-    # What the fast paths and the small store are checked against.
-    "dinov2-fp32-410KB gcmi",
-    "detector-fp32 flmi",
-    "detector-fp32 gcmi",
-]
+OUTLINED = {
+    "voc": ["boat", "bottle", "bird", "cow", "sofa"],
+    "bdd": ["bus", "bicycle", "motorcycle", "rider"],
+}
+_SHOWN, _EXAMPLES = 100, 10
 
 
-class Uncompressed(EmbeddingSpec):
-    """The default embedder with its vectors left in fp32."""
+class Draw:
+    """One query of ten boxes. Only `hits`, which plays the person, ever sees the pool's labels."""
 
-    def build(self) -> Embedder:
-        embedder = super().build()
-        embedder.compress = lambda vectors: {"vectors": vectors, "scales": np.ones_like(vectors[:, :1])}
-        return embedder
+    def __init__(self, miner: Miner, dataset: Dataset, target: Target, seed: int) -> None:
+        self.miner, self.target, self.objects = miner, target, target.objects(dataset)
+        rows, rng = rows_by_image(self.objects), np.random.default_rng(seed)
+        chosen = shuffled(rows, f"draw {seed}")[:_EXAMPLES]
+        boxes = self.objects.take([rng.choice(rows[image_id]) for image_id in chosen])
+        self.examples = Dataset(dataset.only(chosen).unlabeled(), boxes)
+        self._holders = set(rows).difference(chosen)
+        # As a person gives it: a label file that names the class, and says nothing of the slice.
+        self.query = Query([Target(target.label)], self.examples)
+
+    def search(self, query: Query, **options: object) -> Search:
+        return self.miner.search(replace(query, pending=self.examples.images), **{"words": True, **options})
+
+    def hits(self, search: Search, feedback: bool = False) -> int:
+        found = 0
+        for _ in range(10 if feedback else 1):
+            shown = set(
+                search.next(_SHOWN // 10 if feedback else _SHOWN, outline=False)["image_id"].to_pylist()
+            )
+            if feedback:
+                search.feedback(sorted(shown & self._holders), sorted(shown - self._holders))
+            found += len(shown & self._holders)
+        return found
+
+    def whole_image(self, words: str) -> int:
+        """As other tools search: SigLIP 2's cosine of the whole image with the mean of three prompts."""
+        store, pool = (
+            self.miner.stores(SelectionConfig(words=True))[0],
+            rows_except(self.miner.pool, self.examples.image_ids),
+        )
+        order = np.argsort(-store.read(pool, ["scene"]).scene.astype(np.float32) @ store.of_words([words])[0])
+        return len(self._holders.intersection(pool["image_id"].take(order[:_SHOWN]).to_pylist()))
+
+    def crops(self) -> int:
+        with tempfile.TemporaryDirectory() as folder:
+            (Path(folder) / self.target.label).mkdir()
+            for number, box in enumerate(self.examples.boxes.to_pylist()):
+                image = load_image(self.examples.paths[box["image_id"]])[0]
+                corners = [round(box[corner]) + (corner in XYXY[2:]) for corner in XYXY]
+                image.crop(corners).save(f"{folder}/{self.target.label}/{number}.png")
+            return self.hits(self.search(Query.read(folder, str(self.target))))
 
 
-def measure_yield(arguments: argparse.Namespace, dataset: str) -> dict[str, dict[str, list[int]]]:
-    """Task -> method -> target images among 100 picks, per query draw."""
-    every_target = [target for targets in TASKS[dataset].values() for target in targets]
-    workspace = study(arguments, dataset, "detector", every_target, "" if dataset == "voc" else "yield")
-    dvc(workspace, "repro", Step(0).stage("train"))
-    catalog, seed_round = Catalog(workspace), workspace.run(Step(0))
-    labeled = catalog.read(seed_round / "labeled")
-    rest = catalog.read(workspace.data / "dataset").without(labeled.image_ids)
-    detector = DetectorFiles(detector_config(workspace), seed_round / "model.pth")
-    frozen = Embeddings(EmbeddingSpec("dinov2"), workspace.store_root)
-    vectors = {
-        "dinov2": frozen,
-        "unlabeled": frozen,
-        "detector": Embeddings(EmbeddingSpec("detector", detector), workspace.store_root),
-        "detector-fp32": Embeddings(
-            EmbeddingSpec("detector", detector, precision="fp32"), workspace.store_root
-        ),
-        # 267 regions of 384 take as much room as the paper's 100 of 1024.
-        "dinov2-fp32-410KB": Embeddings(
-            Uncompressed(regions_kept=267, precision="fp32"), workspace.store_root
-        ),
+def methods(words: str, paper: Miner | None) -> dict[str, Callable[[Draw], int]]:
+    def named(draw: Draw) -> Query:
+        return Query([draw.target], assume_slices(draw.examples, [draw.target]))
+
+    def renamed(draw: Draw, name: str) -> Query:
+        boxes = draw.examples.boxes.set_column(1, "label", pa.repeat(name, _EXAMPLES))
+        return Query([Target(name)], draw.examples.with_boxes(boxes))
+
+    papers = {
+        f"the paper's {name}": lambda draw, name=name: draw.hits(paper.search(draw.query, strategy=name))
+        for name in ("flmi", "gcmi")
+        if paper
+    }
+    return {
+        "random": lambda draw: draw.hits(draw.search(draw.query, strategy="random")),
+        **papers,
+        "boxes, words off": lambda draw: draw.hits(draw.search(draw.query, words=False)),
+        "boxes, words off, feedback": lambda draw: draw.hits(draw.search(draw.query, words=False), True),
+        "boxes": lambda draw: draw.hits(draw.search(draw.query)),
+        "boxes, feedback": lambda draw: draw.hits(draw.search(draw.query), True),
+        "boxes, slice named": lambda draw: draw.hits(draw.search(named(draw))),
+        "boxes called class_3": lambda draw: draw.hits(draw.search(renamed(draw, "class_3"))),
+        "crops, slice named": Draw.crops,
+        "whole-image SigLIP 2": lambda draw: draw.whole_image(words),
+        "words alone": lambda draw: draw.hits(draw.search(Query.read(None, texts=words))),
     }
 
-    results = {}
-    for task, names in TASKS[dataset].items():
-        targets, draws = [Target.parse(name) for name in names], []
-        for draw in arguments.draws:
-            saved = workspace.root.parent / "yields" / f"{task} {draw}.json"
+
+def measure_yield(arguments: argparse.Namespace, miner: Miner, dataset: Dataset) -> None:
+    paper = None
+    if detector := DetectorFiles.given(arguments.config, arguments.checkpoint):
+        paper = Miner(miner.pool, miner.out, embedder="detector", detector=detector)
+    tasks, results = TASKS[arguments.tasks], {}
+    for name, words in track(tasks.items(), "Tasks", len(tasks)):
+        for seed in range(arguments.draws):
+            draw, saved = (
+                Draw(miner, dataset, Target.parse(name), seed),
+                arguments.out / f"yields/{name} {seed}.json",
+            )
             counts = read_json(saved) if saved.exists() else {}
-            query = draw_query(rest, targets, 10 // len(targets), draw)
-            truth = rest.without(query.image_ids)
-            pool = truth.unlabeled()
-            counts["in pool"], counts["pool"] = count_targets(truth, targets)[0], len(truth)
-            for method in (each for each in METHODS if each not in counts):
-                embedder, strategy = method.split()
-                problem = Problem(
-                    pool, targets, query, labeled.only([]) if embedder == "unlabeled" else labeled
-                )
-                picks = pick(
-                    problem, vectors[embedder], Options(strategy, 100, [draw]), workspace.cache
-                ).picks
-                counts[method] = count_targets(truth.only(picks["image_id"].to_pylist()), targets)[0]
-                write_json(saved, counts)
-            draws.append(counts)
-        results[task] = {
-            method: [counts[method] for counts in draws] for method in ["pool", "in pool", *METHODS]
-        }
-    return results
-
-
-def report_yield(results: dict[str, dict[str, list[int]]]) -> None:
-    paper = [max(mean(task["detector flmi"]), mean(task["detector gcmi"])) for task in results.values()]
+            for method, run in methods(words, paper).items():
+                if method in (arguments.methods or [method]):
+                    counts[method] = counts[method] if method in counts else run(draw)
+                    results.setdefault(method, {}).setdefault(name, []).append(counts[method])
+            write_json(saved, counts)
+    means = {method: [mean(counts) for counts in each.values()] for method, each in results.items()}
     rows = [
-        [name, *(round(mean(task[name])) for task in results.values()), ""] for name in ("pool", "in pool")
+        [method, *map(float, each), geometric_mean(max(count, 0.1) for count in each)]
+        for method, each in means.items()
     ]
-    for method in METHODS:
-        draws = [task[method] for task in results.values()]
-        ratio = geometric_mean(
-            max(mean(counts), 0.1) / best for counts, best in zip(draws, paper, strict=True)
+    print_table(["method", *tasks, "geometric mean"], rows)
+
+
+def measure_boxes(name: str, miner: Miner, dataset: Dataset) -> list[object]:
+    """Of the hits among each task's first 30 picks, the IoU of the box with the nearest true object."""
+    overlaps = []
+    for label in OUTLINED[name]:
+        draw = Draw(miner, dataset, Target(label), seed=0)
+        picks, rows, truth = (
+            draw.search(draw.query).next(30),
+            rows_by_image(draw.objects),
+            xyxy_of(draw.objects),
         )
-        rows.append(
-            [method, *(f"{mean(counts):.1f} ± {stdev(counts):.1f}" for counts in draws), f"{ratio:.2f}"]
-        )
-    print_table(["method", *results, "x paper"], rows)
-
-
-def report_ap(arguments: argparse.Namespace, dataset: str) -> None:
-    paper, default = (study(arguments, dataset, embedder) for embedder in ("detector", "dinov2"))
-
-    def total_yield(strategy: str) -> int:
-        counts = reproduce(paper, (Step(seed, strategy, 1) for seed in SEEDS), "label")
-        return sum(each["target_images_picked"] for each in counts)
-
-    better = max(("flmi", "gcmi"), key=total_yield)
-    methods = {
-        "seed set": (paper, None),
-        "random": (paper, "random"),
-        "targeted-entropy": (paper, "targeted-entropy"),
-        f"detector {better}": (paper, better),
-        DEFAULT: (default, "gcmi"),
-    }
-    rows = []
-    for name, (workspace, strategy) in methods.items():
-        results = reproduce(workspace, (Step(seed, strategy, int(bool(strategy))) for seed in SEEDS))
-        columns = np.array(
-            [[each["target_images_picked"], 100 * each["target_ap"], 100 * each["map"]] for each in results]
-        ).T
-        rows.append([name, *(f"{mean(column):.1f} ± {stdev(column):.1f}" for column in columns)])
-    print_table([dataset, "target images", "target AP", "mAP"], rows)
+        for image_id, box in zip(picks["image_id"].to_pylist(), xyxy_of(picks), strict=True):
+            if image_id in rows:
+                overlaps.append(
+                    float(box_iou(torch.tensor(box[None]), torch.tensor(truth[rows[image_id]])).max())
+                )
+    return [name, len(overlaps), f"{median(overlaps):.2f}", f"{mean(each > 0 for each in overlaps):.0%}"]
 
 
 def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--parts", nargs="+", choices=["yield", "ap"], default=["yield", "ap"])
-    options.add_argument("--draws", nargs="+", type=int, default=REPORTED_DRAWS)
-    arguments = options.parse_args()
-    if "yield" in arguments.parts:
-        results = {}
-        for dataset in arguments.datasets:
-            results.update(measure_yield(arguments, dataset))
-        report_yield(results)
-    if "ap" in arguments.parts:
-        for dataset in arguments.datasets:
-            report_ap(arguments, dataset)
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("--data", type=Path, required=True, help="holds VOCdevkit/ and bdd100k/")
+    options.add_argument(
+        "--out", type=Path, default=Path("build/benchmarks"), help="finished work is kept here"
+    )
+    options.add_argument("--parts", nargs="+", choices=["yield", "boxes"], default=["yield", "boxes"])
+    options.add_argument("--tasks", choices=TASKS, default="reported")
+    options.add_argument("--draws", type=int, default=5)
+    options.add_argument("--methods", nargs="+", help="only these rows")
+    options.add_argument("--config", help="of a two-stage detector for BDD100K, for the paper's rows")
+    options.add_argument("--checkpoint")
+    arguments, boxes = options.parse_args(), []
+    for name in ("bdd", "voc") if "boxes" in arguments.parts else ("bdd",):
+        dataset = read_dataset(arguments.data / FOLDERS[name], arguments.out / name / "scan.parquet").dataset
+        miner = Miner(dataset.unlabeled().sort_by("image_id"), arguments.out / name)
+        if name == "bdd" and "yield" in arguments.parts:
+            measure_yield(arguments, miner, dataset)
+        boxes += [measure_boxes(name, miner, dataset)] if "boxes" in arguments.parts else []
+    if boxes:
+        print_table(["dataset", "hits", "median IoU", "overlap an object"], boxes)
 
 
 if __name__ == "__main__":
