@@ -171,8 +171,8 @@ class ImageCodebook:
         """Stored lengths over those under that whitening."""
         return float(np.median(_lengths(self, sample) / _lengths(whitening, sample)))
 
-    def products(self, segment: Segment, column: str, vectors: np.ndarray) -> np.ndarray:
-        """(images, m + 1): each image's products with the (m, d) vectors, and last its whitened length."""
+    def products(self, segment: Segment, column: str, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each image's products with the (m, d) vectors, (images, m); and its whitened length."""
         products = np.empty((len(vectors) + 1, segment.size), np.float32)
         buffer, offsets = np.empty(8 * _IMAGES_AT_ONCE, self._record), vectors @ self.mean
         for start in range(0, segment.size, len(buffer)):
@@ -186,7 +186,7 @@ class ImageCodebook:
                     values[rows] = numbers @ vector
             part[:-1] = part[:-1] * records["scale"] + offsets[:, None]
             part[-1] = records["length"]
-        return products.T
+        return products[:-1].T, products[-1]
 
     @cached_property
     def _record(self) -> np.dtype:

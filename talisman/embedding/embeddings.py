@@ -23,9 +23,16 @@ Reduce = Callable[[Regions], Sequence[np.ndarray]]  # to arrays with a row per i
 class Embeddings:
     """`images` are always rows of IMAGES. The model is loaded only if something is missing."""
 
-    def __init__(self, spec: EmbeddingSpec, store_root: str | Path, ray_address: str | None = None) -> None:
+    def __init__(
+        self,
+        spec: EmbeddingSpec,
+        store_root: str | Path,
+        ray_address: str | None = None,
+        cache: Path | None = None,
+    ) -> None:
+        """`cache` is a local folder for the store's search index."""
         self.spec, self._ray_address = spec, ray_address
-        self.store = Store(f"{str(store_root).rstrip('/')}/{spec.fingerprint}")
+        self.store = Store(f"{str(store_root).rstrip('/')}/{spec.fingerprint}", cache)
         self._box_store = Store(f"{self.store.location}/boxes")
         self._singles: dict[str, np.ndarray] = {}
 

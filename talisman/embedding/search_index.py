@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import faiss
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from threadpoolctl import ThreadpoolController
 
 from talisman.embedding.codebooks import ImageCodebook, RegionCodebook, Whitening
@@ -23,6 +22,7 @@ from talisman.embedding.segments import Segment, read_segments, remove_other_seg
 from talisman.embedding.single_rows import Arrays
 from talisman.embedding.store import Index, Store
 from talisman.support.files import digest, replacing
+from talisman.support.large_tables import Finder
 from talisman.support.locks import locked
 from talisman.support.progress import say, track
 
@@ -53,7 +53,7 @@ class SearchIndex:
         shards = [shard for segment in self._segments for shard in segment.shards]
         stored.maps.update({shard.name: shard for shard in shards})
         indexed = pa.concat_arrays([shard.image_ids for shard in shards])
-        self._places = pc.index_in(image_ids, indexed).to_numpy()
+        self._places = Finder(pa.chunked_array([indexed])).places(image_ids)
         self._starts = np.cumsum([0, *(segment.size for segment in self._segments)])
         self._translations = {
             column: (book.translation if isinstance(book, RegionCodebook) else book.length_ratio)(
@@ -79,16 +79,16 @@ class SearchIndex:
         return self._scan(score)
 
     def products(self, column: str, whitened: np.ndarray, plain: np.ndarray) -> np.ndarray:
-        """(images, k): about `whiten(vector) @ whitened.T + vector @ plain.T`, for two (k, d) arrays."""
+        """(images, j + k): about `whiten(vector) @ whitened.T`, then `vector @ plain.T`, for (j, d) and (k, d)."""
         book, whitening = self._books[column], self._views[column].whitening
         before_whitening = np.float32(self._translations[column] * whitened @ whitening.matrix.T)
-        vectors, offsets = np.vstack([before_whitening, plain]), before_whitening @ whitening.mean
-        distinct, which = np.unique(vectors.astype(np.float32), axis=0, return_inverse=True)
-        first, second = np.split(which.ravel(), 2)
+        vectors = np.vstack([before_whitening, plain], dtype=np.float32)
 
         def score(segment: Segment, _rows: slice) -> np.ndarray:
-            products = book.products(segment, column, distinct)
-            return (products[:, first] - offsets) / products[:, -1:] + products[:, second]
+            products, lengths = book.products(segment, column, vectors)
+            products[:, : len(whitened)] -= before_whitening @ whitening.mean
+            products[:, : len(whitened)] /= lengths[:, None]
+            return products
 
         return self._scan(score)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from talisman.embedding.segments import read_segments
 from talisman.embedding.single_rows import Arrays, ShardMap, read_rows
 from talisman.support.errors import TalismanError
 from talisman.support.files import digest_values, is_url, open_filesystem, replacing, storage_errors
-from talisman.support.large_tables import places_of
+from talisman.support.large_tables import Finder
 from talisman.support.parquet import check_version, versioned
 from talisman.support.progress import say
 
@@ -46,7 +47,7 @@ class Index:
 
     def find(self, image_ids: pa.ChunkedArray) -> np.ndarray:
         """Where each stands among the stored ids, or -1."""
-        return places_of(image_ids, self.image_ids)
+        return self._finder.places(image_ids)
 
     def locate(self, image_ids: pa.ChunkedArray) -> Iterator[Located]:
         """Each shard that has some of them, with their places in `image_ids` and their rows in the shard."""
@@ -56,6 +57,10 @@ class Index:
         for shard in np.flatnonzero(np.diff(bounds)):
             places = order[bounds[shard] : bounds[shard + 1]]
             yield self.shards[shard], places, found[places] - self.starts[shard]
+
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self.image_ids)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from talisman.embedding.embeddings import Embeddings
+from talisman.search.candidates import Candidates
 from talisman.search.query import Query
 from talisman.support.registry import Registry
 
@@ -51,9 +52,9 @@ class Matcher(ABC):
     @abstractmethod
     def match(self, query: Query, pool: pa.Table) -> list[Matches]: ...
 
-    def shortlist(self, query: Query, pool: pa.Table, budget: int) -> pa.Table:
+    def shortlist(self, query: Query, pool: Candidates, budget: int) -> pa.Table:
         """The part of a large pool that is worth matching exactly."""
-        return pool
+        return pool.table()
 
     def outline(self, query: Query, picks: list[dict[str, Any]]) -> list[np.ndarray | None]:
         """For rows of PICKS, a box around the whole object as fractions, where that takes a closer look."""

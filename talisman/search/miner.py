@@ -16,6 +16,7 @@ from talisman.embedding.embeddings import Embeddings
 from talisman.embedding.spec import EmbeddingSpec
 from talisman.media.inbox import scan_inbox
 from talisman.media.walking import OWN_FOLDER_MARK
+from talisman.search.candidates import Candidates
 from talisman.search.config import SelectionConfig, words_by_default
 from talisman.search.gate import Signatures
 from talisman.search.matching import MATCHERS, SAMPLE_IMAGES, Matcher
@@ -26,6 +27,7 @@ from talisman.support.errors import TalismanError
 from talisman.support.files import write_text
 from talisman.support.hub import SIGLIP
 from talisman.support.locks import locked
+from talisman.support.recent import Recent
 
 
 class Miner:
@@ -55,15 +57,22 @@ class Miner:
         if detector := DetectorFiles.given(config, checkpoint):
             embedding = {"detector": detector, "proposer": "detector", **embedding}
         self.spec = EmbeddingSpec(embedder, **embedding)
-        self.pool = images if isinstance(images, pa.Table) else self._scan(images)
+        self.pool = (images if isinstance(images, pa.Table) else self._scan(images)).combine_chunks()
         self._store, self._ray_address = store or str(self.out / "store"), ray_address
         self._known = IMAGES.empty_table() if known is None else known
         self._embeddings: dict[EmbeddingSpec, Embeddings] = {}
         self._matchers: dict[tuple[str, bool], tuple[int, Matcher]] = {}
+        self._filters: Recent[np.ndarray] = Recent(32)
+        self._stored: dict[EmbeddingSpec, np.ndarray] = {}  # marks on the pool
         self._words_spec = EmbeddingSpec(
             "siglip", model=text_model, device=self.spec.device, precision=self.spec.precision
         )
         self.signatures, self.lock = Signatures(self.cache), threading.RLock()  # one search runs at a time
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        """The whole pool."""
+        return Candidates.of(self.pool)
 
     @cached_property
     def words_by_default(self) -> bool:
@@ -101,9 +110,9 @@ class Miner:
             raise TalismanError(
                 "Words are off, or this embedder takes none. Set `select.words` to true, with dinov2."
             )
-        pool = self._ready(checked) if ready_only else self.pool
+        pool = self._ready(checked) if ready_only else self.candidates
         for name, values in (only or {}).items():
-            pool = pool.filter(among(attribute_of(pool, name), listed(values)))
+            pool = pool.where(self._having(name, listed(values)))
         return Search(self, pool, query, strategy, checked, seed, ready_only)
 
     def embed(
@@ -118,7 +127,7 @@ class Miner:
             on_progress(done := done + images, total)
 
         for spec in specs:
-            embeddings = Embeddings(spec, self._store, self._ray_address)  # with a model of its own
+            embeddings = Embeddings(spec, self._store, self._ray_address, self.cache)  # with its own model
             count(int(embeddings.stored(self.pool).sum()))
             embeddings.ensure(self.pool, count)
 
@@ -139,8 +148,9 @@ class Miner:
         """Fitted to the pool on first use; with `ready_only`, again until a full sample of it is embedded."""
         config = config or SelectionConfig()
         key = config.matcher or self.spec.kind.matcher, self.takes_words(config)
-        if key not in self._matchers or self._matchers[key][0] < len(self.pool):
-            images = self._ready(config) if ready_only else pa.concat_tables([self.pool, self._known])
+        enough = min(len(self.pool), SAMPLE_IMAGES) if ready_only else len(self.pool)
+        if key not in self._matchers or self._matchers[key][0] < enough:
+            images = self._ready(config).table() if ready_only else pa.concat_tables([self.pool, self._known])
             *words, regions = stores = self.stores(config)
             for embeddings in stores:
                 embeddings.ensure(images)
@@ -151,12 +161,23 @@ class Miner:
 
     def _of(self, spec: EmbeddingSpec) -> Embeddings:
         if spec not in self._embeddings:
-            self._embeddings[spec] = Embeddings(spec, self._store, self._ray_address)
+            self._embeddings[spec] = Embeddings(spec, self._store, self._ray_address, self.cache)
         return self._embeddings[spec]
 
-    def _ready(self, config: SelectionConfig) -> pa.Table:
+    def _ready(self, config: SelectionConfig) -> Candidates:
+        ready = self.candidates
         with self.lock:
-            return self.pool.filter(np.all([each.stored(self.pool) for each in self.stores(config)], axis=0))
+            for each in self.stores(config):
+                if each.spec not in self._stored or not self._stored[each.spec].all():
+                    self._stored[each.spec] = each.stored(self.pool)
+                ready = ready.where(self._stored[each.spec])
+        return ready
+
+    def _having(self, attribute: str, values: list[str]) -> np.ndarray:
+        with self.lock:
+            if (key := repr((attribute, values))) not in self._filters:
+                self._filters[key] = among(attribute_of(self.pool, attribute), values).to_numpy()
+            return self._filters[key]
 
     def _scan(self, images: str | Path) -> pa.Table:
         with locked(self.out, "run"):

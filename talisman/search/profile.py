@@ -9,6 +9,7 @@ import pyarrow as pa
 from talisman.data.tables import Dataset, among, distinct
 from talisman.data.targets import Target
 from talisman.search.crops import describe_crops, is_crop, trust_in_words
+from talisman.search.estimates import Estimates
 from talisman.search.phrases import Phrase, default_phrase, phrase_of
 from talisman.search.query import MOST_EXAMPLES, Query
 from talisman.search.space import Space
@@ -42,6 +43,15 @@ class Profile:
         """(n,): what whole images add to their best region's match, in standard deviations of that."""
         scene = self.context(context) if self.context else np.zeros(len(context), np.float32)
         return scene + self.words_weight * self.phrase.score(views) if self.phrase else scene
+
+    def estimated_bonus(self, estimates: Estimates) -> np.ndarray:
+        """`bonus` for each image of the pool, from its index."""
+        scenes, words = estimates.products(
+            self.context.direction if self.context else None,
+            self.phrase.vector if self.phrase and self.words_weight else None,
+        )
+        scene = self.context.bonus_for(scenes) if self.context else scenes
+        return scene + self.words_weight * (words - self.phrase.offset) if self.phrase else scene
 
 
 def build_profile(space: Space, query: Query, target: Target) -> Profile:

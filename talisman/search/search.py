@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from talisman.data.tables import XYXY, Dataset, rows_except, rows_of
+from talisman.data.tables import XYXY, Dataset, rows_except
 from talisman.data.targets import Target
 from talisman.search.account import Account
+from talisman.search.candidates import Candidates
 from talisman.search.config import SelectionConfig
 from talisman.search.evidence import StoredEvidence
 from talisman.search.gate import Gate
@@ -36,7 +37,7 @@ class Search:
     def __init__(
         self,
         miner: "Miner",
-        pool: pa.Table,
+        pool: Candidates,
         query: Query,
         strategy: str,
         config: SelectionConfig,
@@ -57,27 +58,28 @@ class Search:
         budget = self.config.budget if n is None else SelectionConfig.checked({"budget": n}).budget
         with self._miner.lock:
             query = self.query
-            pool = rows_except(
-                self._pool, pa.concat_tables([query.known_images(), query.held_out])["image_id"]
-            )
-            if not pool.num_rows:
+            pool = self._pool.without(pa.concat_tables([query.known_images(), query.held_out])["image_id"])
+            if not len(pool):
                 self.account = Account(budget=budget)
                 return PICKS.empty_table()
             gate, picks, too_unlike, candidates = (
-                Gate(query, pool, self.config, self._miner.signatures),
+                Gate(query, self._miner.pool, self.config, self._miner.signatures),
                 PICKS.empty_table(),
                 0,
                 len(pool),
             )
-            while len(picks) < budget and pool.num_rows:  # again only if the gate has used up a shortlist
+            while len(picks) < budget and len(pool):  # again only if the gate has used up a shortlist
                 is_matched = self._strategy.reads == "similarity"
-                shortlist = self._matcher().shortlist(self.query, pool, budget) if is_matched else pool
+                shortlist = (
+                    self._matcher().shortlist(self.query, pool, budget) if is_matched else pool.table()
+                )
                 more, matches, unlike = self._pick(shortlist, budget - len(picks), gate)
                 picks, too_unlike = pa.concat_tables([picks, more]), too_unlike + unlike
                 if len(picks) < budget:
-                    pool = rows_except(pool, shortlist["image_id"])
+                    pool = pool.without(shortlist["image_id"])
                     if unlike == len(shortlist):  # and the rest of the pool ranks lower still
-                        too_unlike, pool = too_unlike + len(pool), pool[:0]
+                        too_unlike += len(pool)
+                        break
             self.examples = [example for each in matches for example in each.examples if "path" in example]
             self.account = Account.of(candidates, budget, len(picks), gate.skips, too_unlike, matches)
             return self.outline(picks) if outline else picks
@@ -90,7 +92,7 @@ class Search:
         with self._miner.lock:
             boxes = self._matcher().outline(self.query, rows)
         images = {
-            image["image_id"]: image for image in rows_of(self._miner.pool, picks["image_id"]).to_pylist()
+            image["image_id"]: image for image in self._miner.candidates.among(picks["image_id"]).to_pylist()
         }
         for row, box in zip(rows, boxes, strict=True):
             row.update({} if box is None else in_pixels(box, images[row["image_id"]]))
@@ -126,11 +128,13 @@ class Search:
                     dict(zip(XYXY, drawn[pick["image_id"]], strict=True)) if pick["image_id"] in drawn else {}
                 )
                 boxes.append({**pick, **corners, "label": Target.parse(pick["target"]).label})
-        found = Dataset(rows_of(self._miner.pool, yes), Dataset.from_rows([], boxes).boxes)
+        found = Dataset(self._miner.candidates.among(yes), Dataset.from_rows([], boxes).boxes)
         self.query = replace(
             query,
             accepted=query.accepted.without(no).updated(found),
-            rejected=pa.concat_tables([rows_of(self._miner.pool, no), rows_except(query.rejected, yes + no)]),
+            rejected=pa.concat_tables(
+                [self._miner.candidates.among(no), rows_except(query.rejected, yes + no)]
+            ),
             corrected=[*(each for each in query.corrected if each not in yes + no), *drawn],
             pending=rows_except(query.pending, yes + no),
         )

@@ -24,9 +24,9 @@ class Space:
         self.embeddings, self.words, self.sample = embeddings, words, lowest_ids(images, SAMPLE_IMAGES)
         stored = embeddings.read(self.sample, ["vectors", "scales", "scene"])
         self.whiten = Whitening.fit(np.concatenate(stored.dequantize()), shrinkage=0.5)
-        self._whiten_scenes = Whitening.fit(stored.scene.astype(np.float32), shrinkage=1.0)
+        self.whiten_scenes = Whitening.fit(stored.scene.astype(np.float32), shrinkage=1.0)
         self.sample_views = self.views_of(self.sample)
-        self._whiten_views = Whitening.fit(self.sample_views, shrinkage=5.0) if words else unit
+        self.whiten_views = Whitening.fit(self.sample_views, shrinkage=5.0) if words else None
         self.sample_context = self.context_of(stored.scene, self.sample_views)
         self.width = stored.scene.shape[1]
         self._shape, self._rows = stored.vectors.shape[1:], dict[str, int]()
@@ -41,7 +41,9 @@ class Space:
 
     def context_of(self, scenes: np.ndarray, views: np.ndarray) -> np.ndarray:
         """(n, d + e), from stored scene vectors and `views_of`."""
-        return np.hstack([self._whiten_scenes(scenes), self._whiten_views(views)])
+        return np.hstack(
+            [self.whiten_scenes(scenes), self.whiten_views(views) if self.whiten_views else views]
+        )
 
     def hold(self, images: pa.Table) -> np.ndarray:
         """Have the images in memory, and return their rows there. Rows from earlier calls may become void."""

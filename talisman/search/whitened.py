@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from talisman.data.tables import among, rows_of
+from talisman.data.tables import among
 from talisman.data.targets import Target
 from talisman.embedding.embeddings import Embeddings
 from talisman.embedding.windows import matching_box, outline
+from talisman.search.candidates import Candidates
+from talisman.search.estimates import Estimates
 from talisman.search.matching import Located, Matcher, Matches
 from talisman.search.profile import Profile, build_profile
 from talisman.search.query import Query
-from talisman.search.shortlist import shortlist
+from talisman.search.shortlist import Shortlists
 from talisman.search.space import Space
 from talisman.selection.evidence_weights import MOST_WORDS_WEIGHT, correction, standardiser
 from talisman.selection.similarity import repulsion, steer, unit
@@ -21,7 +23,8 @@ from talisman.support.files import digest_values
 from talisman.support.progress import track
 from talisman.support.recent import Recent
 
-MOST_EXACT = 6000  # a larger pool is narrowed first
+MOST_EXACT = 6000  # a larger pool is narrowed first, by its index
+SHORTLIST = 1500  # to this many images for each target
 _MOST_JUDGED = 300  # of the accepted, and of the rejected
 _WEAK_NEGATIVES = 100
 _GUESS_BEST, _GUESS_RIVALS = 20, slice(100, 300)
@@ -37,30 +40,37 @@ class WhitenedMatcher(Matcher):
         super().__init__(embeddings, images, words)
         self._space = Space(embeddings, words, images)
         self._profiles: Recent[Profile] = Recent(32)
-        self._shortlists: Recent[pa.Table] = Recent(8)
+        self._shortlists = Shortlists(self._space)
         self._patches: Recent[np.ndarray] = Recent(150)
         self._outlining: Recent[np.ndarray] = Recent(32)  # by profile: (looks, d)
 
-    def shortlist(self, query: Query, pool: pa.Table, budget: int) -> pa.Table:
+    def shortlist(self, query: Query, pool: Candidates, budget: int) -> pa.Table:
         """The same one serves a query, whatever is said of its picks, until half of it is used up."""
         if len(pool) <= MOST_EXACT:
-            return pool
-        count = max(min(MOST_EXACT, 1500 * len(query.targets)), 3 * budget)
+            return pool.table()
+        count = max(min(MOST_EXACT, SHORTLIST * len(query.targets)), 3 * budget)
         key = digest_values([_key(query, target) for target in query.targets])
-        if (
-            key in self._shortlists
-            and len(left := rows_of(pool, self._shortlists[key]["image_id"])) > count / 2
-        ):
-            return left
-        profiles = [self._profile(query, target) for target in query.targets]
-        judged = self._space.hold(_judged(query))
-        directions = [
-            unit(unit(centres) - away)
-            for target, profile in zip(query.targets, profiles, strict=True)
-            for centres, away in [self._after_feedback(query, target, profile, profile.prototypes, judged)]
-        ]
-        self._shortlists[key] = shortlist(self._space, pool, profiles, directions, count)
-        return self._shortlists[key]
+        return self._shortlists.of(key, pool, count, partial(self._estimate, query, pool))
+
+    def _estimate(self, query: Query, pool: Candidates, estimates: Estimates) -> np.ndarray:
+        """(rows of the pool, looks of all targets): what `match` would give, roughly."""
+        space, scores = self._space, []
+        for target in query.targets:
+            profile = self._profile(query, target)
+            bonus, prototypes = profile.estimated_bonus(estimates), profile.prototypes
+            parts = [_judged(query), space.sample]
+            if not prototypes.any():  # only the images that words rank best can say what to look for
+                places = estimates.best(bonus, pool, _GUESS_RIVALS.stop)
+                best = space.hold(pa.concat_tables([pool.images.take(places), *parts]))
+                prototypes = self._with_guess(
+                    profile, best[: len(places)], bonus[places], best[-len(space.sample) :]
+                )
+            judged, sample = np.split(space.hold(pa.concat_tables(parts)), [len(parts[0])])
+            centres, away = self._after_feedback(query, target, profile, prototypes, judged)
+            directions = unit(unit(centres) - away)
+            spread = space.cosines(sample, directions).std(axis=0).clip(min=1e-3)
+            scores.append(estimates.best_cosines(directions, pool) / spread + bonus[:, None])
+        return np.hstack(scores)
 
     def match(self, query: Query, pool: pa.Table) -> list[Matches]:
         space, profiles = self._space, [self._profile(query, target) for target in query.targets]

@@ -80,8 +80,9 @@ def test_whole_image_terms_are_nearly_exact(pool):
     pool.open()
     index, scenes = pool.open(), np.stack(list(pool.scenes.values()))
     whitened, plain = np.random.default_rng(1).normal(size=(2, 3, WIDTH))
-    exact = pool.views["scene"].whitening(scenes) @ whitened.T + scenes @ plain.T
-    assert np.abs(index.products("scene", whitened, plain) - exact).mean() < 0.03 * exact.std(axis=0).min()
+    exact = np.hstack([pool.views["scene"].whitening(scenes) @ whitened.T, scenes @ plain.T])
+    errors = np.abs(index.products("scene", whitened, plain) - exact).mean(axis=0)
+    assert (errors < 0.05 * exact.std(axis=0)).all()
 
 
 def test_each_night_adds_a_segment_and_small_ones_are_merged(pool):
