@@ -36,7 +36,7 @@ class ShardMap(NamedTuple):
             {column: ends[column] - array.nbytes for column, array in arrays.items()},
             {column: [array.dtype.name, array.shape[1:]] for column, array in arrays.items()},
             {
-                column: np.array([zlib.crc32(row) for row in array.reshape(len(array), -1)], np.uint32)
+                column: np.array([zlib.crc32(row.data) for row in array.reshape(len(array), -1)], np.uint32)
                 for column, array in arrays.items()
             },
         )

@@ -48,7 +48,7 @@ class Examined:
 
     def table(self) -> pa.Table:
         """The files with their `digest`, `width` and `height`, which share this object's memory."""
-        offsets = np.arange(0, self.digests.nbytes + 1, _DIGEST_LENGTH, np.int32)
+        offsets = np.arange(0, self.digests.nbytes + 1, _DIGEST_LENGTH, dtype=np.int32)
         has_digest = np.packbits(self.digests != b"", bitorder="little")
         buffers = [pa.py_buffer(each) for each in (has_digest, offsets, self.digests)]
         digests = pa.Array.from_buffers(pa.string(), len(self.files), buffers)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from talisman.support.large_tables import Finder
 
-Ids = pa.ChunkedArray | Sequence[str]
+Ids: TypeAlias = pa.ChunkedArray | Sequence[str]
 
 
 @dataclass(frozen=True)

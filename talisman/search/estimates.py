@@ -25,7 +25,8 @@ class Estimates:
             if embeddings.ensure(pool.where(~is_stored).table()):  # their shard was lost or damaged
                 is_stored = embeddings.stored(pool.images)
             self.covers &= is_stored
-        image_ids, self._width = pool.images["image_id"].filter(self.covers), space.width
+        image_ids = pool.images["image_id"].filter(self.covers)
+        self._width, self._view_width = space.width, space.sample_views.shape[1]
         sample = space.embeddings.read(space.sample, ["vectors", "scales", "scene"])
         self._regions = index(
             space.embeddings,
@@ -46,10 +47,11 @@ class Estimates:
         if context is not None:
             own = context[None, : self._width]
             of_context += self._regions.products("scene", own, own[:0])[:, 0]
-        if self._views and (context is not None or view is not None):
-            none = np.zeros((0, len(view) if context is None else len(context) - self._width), np.float32)
-            whitened = none if context is None else context[None, self._width :]
-            products = self._views.products("scene", whitened, none if view is None else view[None])
+        none = np.zeros((0, self._view_width), np.float32)
+        whitened = none if context is None else context[None, self._width :]
+        plain = none if view is None else view[None]
+        if self._views and len(whitened) + len(plain):
+            products = self._views.products("scene", whitened, plain)
             of_context += products[:, : len(whitened)].sum(axis=1)
             of_view += products[:, len(whitened) :].sum(axis=1)
         return self._by_row(of_context), self._by_row(of_view)
