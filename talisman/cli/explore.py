@@ -9,9 +9,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from talisman.cli.mine import Device, Model
+from talisman.cli.mine import Device
 from talisman.support.errors import TalismanError
-from talisman.support.hub import DINOV2
 
 
 def explore(
@@ -19,13 +18,17 @@ def explore(
         str | None, Argument(help="A folder or s3:// URL of images and clips. Leave it out in a fleet.")
     ] = None,
     out: Annotated[Path | None, Option(help="Where answers, vectors and exports go.")] = None,
-    port: Annotated[int | None, Option(min=0, max=65535, help="By default 8765, or any that is free.")] = None,
+    port: Annotated[
+        int | None, Option(min=0, max=65535, help="By default 8765, or any that is free.")
+    ] = None,
     query: Annotated[Path | None, Option(help="Start from a label file, crops or a saved query.")] = None,
     text: Annotated[list[str] | None, Option(help="Start from these words.")] = None,
     target: Annotated[list[str] | None, Option(help="Only these classes of the query.")] = None,
     sidecar: Annotated[Path | None, Option(help="A CSV or Parquet table of attributes to filter by.")] = None,
     words: Annotated[bool | None, Option(help="Search by words too: a download of 1.5 GB, once.")] = None,
-    model: Model = DINOV2,
+    model: Annotated[
+        str | None, Option(help="Another timm model, or a folder with one, in place of DINOv2.")
+    ] = None,
     device: Device = "auto",
     browser: Annotated[bool, Option(help="Open the page, if there is a desktop.")] = True,
 ) -> None:
@@ -42,10 +45,17 @@ def explore(
         session: Exploring | Reviewing
         if not images and ((folder := out or Path()) / "params.yaml").exists():
             if query or text or target or sidecar:
-                raise TalismanError("A fleet's query and sidecar are in its params.yaml. Leave those options out.")
+                raise TalismanError(
+                    "A fleet's query and sidecar are in its params.yaml. Leave those options out."
+                )
             (session := Reviewing(open_fleet(folder))).state(None)  # a ledger in trouble is named here
         else:
-            asked: dict[str, Any] = {"query": query, "texts": text or [], "targets": target or [], "words": words}
+            asked: dict[str, Any] = {
+                "query": query,
+                "texts": text or [],
+                "targets": target or [],
+                "words": words,
+            }
             session = stack.enter_context(
                 serving.exploring(images, out or Path(), sidecar=sidecar, model=model, device=device, **asked)
             )

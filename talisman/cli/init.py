@@ -23,7 +23,15 @@ def init(
     inbox: Annotated[
         str | None, Option(help="Fleet: the folder or s3:// URL that fills with images.")
     ] = None,
-    query: Annotated[Path | None, Option(help="Fleet: a label file with examples of the miss.")] = None,
+    query: Annotated[
+        Path | None, Option(help="Fleet: a label file, crops or a saved query: examples of the miss.")
+    ] = None,
+    text: Annotated[
+        list[str] | None, Option(metavar="WORDS", help='Fleet: what to find, such as "a bus at night".')
+    ] = None,
+    words: Annotated[
+        bool | None, Option(help="Fleet: search by words too, with a 1.5 GB model. On by default.")
+    ] = None,
     labeled: Annotated[Path | None, Option(help="Fleet: the labelled data you have.")] = None,
     holdout: Annotated[Path | None, Option(help="Fleet: labelled data to score models on.")] = None,
     misses: Annotated[Path | None, Option(help="Fleet: labelled data to find the model's misses in.")] = None,
@@ -33,16 +41,18 @@ def init(
     budget: Annotated[int | None, Option(min=1, help="Images per selection.")] = None,
     embedder: Annotated[str | None, Option(help="dinov2, or detector for the paper's features.")] = None,
 ) -> None:
-    """Make a workspace: a study (--dataset) or a fleet (--inbox)."""
-    from talisman.fleet.setup import start_fleet
+    """Make a workspace: a study (--dataset) or a fleet (--inbox). A mine or explore folder becomes a fleet."""
+    from talisman.fleet.setup import FleetQuery, start_fleet
+    from talisman.kinds.from_findings import start_fleet_from_findings
+    from talisman.mining.findings import has_findings
     from talisman.study.setup import start_study
     from talisman.workspace.layout import Step
 
     study = {"preset": preset, "rounds": rounds, "strategies": strategies, "seeds": seeds}
     fleet = {"query": query, "labeled": labeled, "holdout": holdout, "misses": misses, "sidecar": sidecar}
-    if (dataset is None) == (inbox is None):
+    if (dataset and inbox) or not (dataset or inbox or has_findings(folder)):
         raise TalismanError("Give either --dataset, for a study, or --inbox, for a fleet.")
-    for name, value in (fleet if dataset else study).items():
+    for name, value in ({**fleet, "text": text, "words": words} if dataset else study).items():
         if value is not None:
             raise TalismanError(f"--{name} goes with {'--inbox' if dataset else '--dataset'}. Leave it out.")
     shared: dict[str, Any] = {
@@ -58,11 +68,15 @@ def init(
         whole = [int(number) for number in numbers or []]
         start_study(folder, dataset, target or [], preset or "cpu", rounds, names, whole, **shared)
         print(f"Made the study {folder}. In it, run `talisman run` or `dvc repro`.")
-    elif inbox:
+    else:
         from talisman.tasks import fingerprint, snapshot
         from talisman.workspace.ownership import note_started
 
-        workspace = start_fleet(folder, inbox, target or [], fleet, **shared)
+        asked = FleetQuery(target or [], text or [], words)
+        if inbox and not has_findings(folder):
+            workspace = start_fleet(folder, inbox, asked, fleet, **shared)
+        else:
+            workspace = start_fleet_from_findings(folder, inbox, asked, fleet, **shared)
         for stage in (fingerprint, snapshot):  # so that `status` and `labels import` know the inbox at once
             note_started(workspace, stage.__name__.rpartition(".")[2])
             stage.run(workspace, Step())

@@ -141,7 +141,7 @@ def _open_fleet() -> "Fleet":
     if _is_in_findings():
         raise TalismanError(
             "That needs a fleet, and this is a mine or explore folder. Make it one, with its picks: "
-            "`talisman init . --inbox IMAGES`."
+            "`talisman init .`"
         )
     return open_fleet()
 

@@ -1,13 +1,29 @@
 """A fleet's report, and short summaries of its batches and models."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from talisman.data.targets import Target, hits
 from talisman.fleet.layout import FleetLayout
 from talisman.fleet.ledger.rows import Batch, Model
-from talisman.fleet.ledger.transactions import open_ledger
+from talisman.fleet.ledger.tables import boxes_by_image, labeled_dataset
+from talisman.fleet.ledger.transactions import Ledger, open_ledger
+from talisman.fleet.steps import as_targets
+from talisman.media.drawing import FOUND, MATCH, MISS, picture
+from talisman.reporting.pages import box_of, write_page
 from talisman.reporting.summaries import markdown_table, markdown_text, points
 from talisman.support.progress import counted
+
+_PICTURED_BATCHES, _PICTURED_PICKS, _PICTURE_SIDE = 7, 16, 160
+_OUTCOMES = {  # caption, style and the box's colour
+    "hit": ("hit", "good", FOUND),
+    "accepted": ("accepted", "good", MATCH),
+    "pending": ("pending", "", MATCH),
+    "labeled": ("no target", "bad", MISS),
+    "empty": ("empty", "bad", MISS),
+    "rejected": ("rejected", "bad", MISS),
+}
 
 
 def batch_summary(workspace: FleetLayout, batch: Batch) -> str:
@@ -63,20 +79,76 @@ def model_summary(model: Model) -> str:
     )
 
 
-def write_report(workspace: FleetLayout) -> Path:
-    from talisman.reporting.pages import write_page
+def _galleries(workspace: FleetLayout, ledger: Ledger) -> list[dict[str, Any]]:
+    """The first picks of the newest batches, each with what became of it. A hit has its annotator's box."""
+    images, states, regions = ledger.images(), ledger.states(), ledger.accepted()
+    returned, galleries = labeled_dataset(ledger), []
+    for batch in ledger.batches()[::-1][:_PICTURED_BATCHES]:
+        targets = [Target.parse(name) for name in batch.targets]
+        found, cards = boxes_by_image(hits(as_targets(workspace, returned, targets), targets).boxes), []
+        for pick in ledger.picks(batch.id)[:_PICTURED_PICKS]:
+            image_id, image = pick.image_id, images[pick.image_id]
+            outcome = "hit" if image_id in found else "accepted" if image_id in regions else states[image_id]
+            box = (
+                box_of(found[image_id][0])
+                if image_id in found
+                else regions.get(image_id) or box_of(dict(pick))
+            )
+            caption, style, colour = _OUTCOMES[outcome]
+            drawn = picture(str(ledger.copy_of(image)), box, colour, _PICTURE_SIDE, zoom=True)
+            cards.append(
+                {"picture": drawn, "source": pick.source or image.path, "caption": caption, "style": style}
+            )
+        galleries.append({"batch": batch, "cards": cards})
+    return galleries
 
-    path = workspace.root / "report.html"
+
+def _hit_rates(nights: list[dict[str, Any]]) -> dict[str, str] | None:
+    """A plot, once something has been said of a pick. `nights` are the status's batches, with their yeses."""
+    from talisman.reporting.plots import curves
+
+    counts = {
+        "of the labelled picks": [(each["hits"], each["labeled"] + each["empty"]) for each in nights],
+        "with yes and no from review": [
+            (each["hits"] + each["accepted"], each["size"] - each["pending"] + each["accepted"])
+            for each in nights
+        ],
+    }
+    lines = {
+        name: [[{"rate": 100 * found / judged if judged else None} for found, judged in pairs]]
+        for name, pairs in counts.items()
+        if any(judged for _, judged in pairs)
+    }
+    if not lines:
+        return None
+    return curves(
+        lines,
+        "Hit rate over the nights, %",
+        "batch",
+        lambda rows: range(1, len(rows) + 1),
+        lambda rows: [row["rate"] for row in rows],
+    )
+
+
+def write_report(workspace: FleetLayout) -> Path:
+    """Write `report.html`: the hit rate over the nights, pictures of picks, and each model's scores."""
+    status = workspace.status()
     with open_ledger(workspace.ledger) as ledger:
-        models = [model.model_dump() for model in ledger.models()]
+        models, galleries = [model.model_dump() for model in ledger.models()], _galleries(workspace, ledger)
+        yeses = ledger.accepted()
+        accepted = Counter(pick.batch for pick in ledger.picks() if pick.image_id in yeses)
+    nights = [{**batch, "accepted": accepted[batch["id"]]} for batch in status["batches"]]
     for model in models:
         if "targets" in model["metrics"]:
             model.update(rows=target_rows(model["metrics"]), worse=worse_classes(model["metrics"]))
     return write_page(
-        path,
+        workspace.root / "report.html",
         "fleet.html",
         title="Talisman fleet",
-        status=workspace.status(),
+        status=status,
+        nights=nights,
+        plot=_hit_rates(nights),
+        galleries=galleries,
         models=models,
         header=TARGET_HEADER,
     )

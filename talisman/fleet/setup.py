@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from talisman.annotations.queries import read_query, saved_part
 from talisman.annotations.reading import read_dataset
 from talisman.data.tables import Dataset
-from talisman.data.targets import Target
+from talisman.data.targets import Target, assume_slices
 from talisman.detection.files import DetectorFiles
 from talisman.embedding.spec import ENCODERS
 from talisman.fleet.settings import FleetSettings
@@ -15,44 +16,75 @@ from talisman.fleet.workspace import Fleet
 from talisman.media.inbox import MEDIA_SUFFIXES
 from talisman.media.scan import list_location
 from talisman.media.sidecar import read_sidecar
+from talisman.search.config import words_by_default
+from talisman.search.query import with_words
 from talisman.support.errors import TalismanError
 from talisman.support.progress import say
 from talisman.workspace.create import create_workspace, editing, template_of
 from talisman.workspace.setup import scan_cache, setting_path, with_shared
 
 
+class FleetQuery(NamedTuple):
+    """What to look for, beside the `query` file. With `words` None, they are on unless they are off everywhere."""
+
+    targets: Sequence[str] = ()
+    texts: Sequence[str] = ()
+    words: bool | None = None
+
+
 def start_fleet(
-    folder: Path, inbox: str, targets: Sequence[str], files: Mapping[str, Path | None], **shared: Any
+    folder: Path,
+    inbox: str,
+    asked: FleetQuery,
+    files: Mapping[str, Path | None],
+    settings: Mapping[str, Any] | None = None,
+    **shared: Any,
 ) -> Fleet:
-    """`files` has the `query`, `labeled`, `holdout`, `misses` and `sidecar` paths that were given."""
+    """`files` has the `query`, `labeled`, `holdout`, `misses` and `sidecar` paths. `settings` are any others."""
+    if asked.texts and asked.words is False:
+        raise TalismanError("--text needs words. Leave out --no-words.")
+    saved = saved_part(query) if (query := files.get("query")) else {}
+    has_texts = bool(asked.texts or saved.get("texts"))
     if detector := DetectorFiles.given(shared["config"], shared["checkpoint"]):
         detector.digest()
     paths = {name: setting_path(path, folder) for name, path in files.items() if path}
     values = {
         "inbox": {"location": setting_path(inbox, folder), "sidecar": paths.pop("sidecar", None)},
-        "targets": [str(Target.parse(target)) for target in targets],
+        "targets": [str(Target.parse(target)) for target in asked.targets],
+        "text": list(dict.fromkeys(" ".join(text.split()) for text in asked.texts)),
         **paths,
         "detector": {"config": "faster_rcnn_r18_640"},
         # Stock configs are tuned for training from scratch on eight GPUs.
         "retrain": {"lr_scale": 0.05} if Path(shared["config"] or "").suffix else {},
         "embed": {},
-        "select": {},
+        "select": {"words": has_texts or words_by_default() if asked.words is None else asked.words},
         "nightly": {"max_pending": 10 * (shared["budget"] or 100)},
+        **(settings or {}),
     }
-    settings = FleetSettings.checked(with_shared(values, folder, **shared))
-    if ENCODERS[settings.embed.embedder].reads_detector and not detector:
+    checked = FleetSettings.checked(with_shared(values, folder, **shared))
+    if ENCODERS[checked.embed.embedder].reads_detector and not detector:
         raise TalismanError("--embedder detector needs a model. Give --config and --checkpoint.")
     if not list_location(inbox, MEDIA_SUFFIXES).files:
         say(f"{inbox} has no image or clip yet. If it should have, check `inbox.location`.")
     if sidecar := files.get("sidecar"):
         read_sidecar(sidecar, [], inbox)
     with scan_cache(folder) as cache:
-        given = [
-            read_dataset(path, cache).dataset for name, path in files.items() if path and name != "sidecar"
-        ]
-        for target in targets:
-            Target.parse(target).check(reduce(Dataset.updated, given))
-        create_workspace(fleet := Fleet(folder.absolute(), settings))
+        _check_targets(asked, files, cache)
+        create_workspace(fleet := Fleet(folder.absolute(), checked))
     with editing(fleet.root / "prefect.yaml", template_of(fleet, "work_pool.yaml")) as document:
         document["pull"][0]["prefect.deployments.steps.set_working_directory"]["directory"] = str(fleet.root)
     return fleet
+
+
+def _check_targets(asked: FleetQuery, files: Mapping[str, Path | None], cache: Path) -> None:
+    """Every file must be readable. A target needs examples in one of them, or else words."""
+    targets = [Target.parse(target) for target in asked.targets]
+    examples, saved_texts = Dataset.empty(), dict[str, list[str]]()
+    if query := files.get("query"):
+        reading, _, saved_texts = read_query(query, cache)
+        examples = assume_slices(reading.dataset, targets)
+    others = (files.get(name) for name in ("labeled", "holdout", "misses"))
+    given = reduce(Dataset.updated, (read_dataset(path, cache).dataset for path in others if path), examples)
+    described = with_words(targets, asked.texts, saved_texts)[1]
+    for target in (each for each in targets if str(each) not in described):
+        target.check(given)

@@ -1,12 +1,11 @@
 """Scan a fleet's inbox, and copy out the ledger's present state for the other stages to depend on."""
 
-from talisman.data.tables import XYXY, Dataset, rows_except, rows_of
-from talisman.data.targets import Target
+from talisman.data.tables import rows_except, rows_of
 from talisman.fleet.labeling.past_names import note_overwritten
 from talisman.fleet.layout import FleetLayout
 from talisman.fleet.ledger.rows import STATES
-from talisman.fleet.ledger.tables import images_in, labeled_dataset
-from talisman.fleet.ledger.transactions import Ledger, open_ledger
+from talisman.fleet.ledger.tables import accepted_picks, images_in, labeled_dataset
+from talisman.fleet.ledger.transactions import open_ledger
 from talisman.media.inbox import scan_inbox
 from talisman.support.files import write_json
 from talisman.support.parquet import read_table
@@ -27,7 +26,7 @@ def take_snapshot(workspace: FleetLayout, _step: Step) -> None:
         spent = ledger.spent_ids()
         served = dict.fromkeys(pick.target for pick in reversed(ledger.picks()) if pick.target)
         write_dataset(folder / "labels", labeled_dataset(ledger))
-        for name, answered in zip(("accepted", "corrected"), _accepted(ledger), strict=True):
+        for name, answered in zip(("accepted", "corrected"), accepted_picks(ledger), strict=True):
             write_dataset(folder / name, answered)
         for state in ("pending", "rejected"):
             write_images(folder / f"{state}.parquet", images_in(ledger, [state]))
@@ -51,14 +50,3 @@ def take_snapshot(workspace: FleetLayout, _step: Step) -> None:
     say(f"The inbox has {found:,} images, of which {pool.num_rows:,} are candidates")
     if any(counts.values()):
         say(f"The others: {counted(counts)}")
-
-
-def _accepted(ledger: Ledger) -> tuple[Dataset, Dataset]:
-    """The picks that are accepted and not yet boxed, each with its region; and those whose region a person drew."""
-    regions, boxes = ledger.accepted(), []
-    for image_id, region in regions.items():
-        if (pick := ledger.pick(image_id)) and pick.target:
-            corners = dict(zip(XYXY, region, strict=True)) if region else {}
-            boxes.append({**dict(pick), **corners, "label": Target.parse(pick.target).label})
-    accepted = Dataset(rows_of(images_in(ledger, ["pending"]), regions), Dataset.from_rows([], boxes).boxes)
-    return accepted, accepted.only(image_id for image_id, region in regions.items() if region)

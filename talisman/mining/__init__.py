@@ -1,1 +1,1 @@
-"""`mine` and `embed`: a search whose results go into a folder, with no workspace."""
+"""`mine`, `embed` and `explore`: a search whose results go into a folder, with no workspace."""

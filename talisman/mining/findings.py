@@ -46,6 +46,12 @@ def wanted_picks(folder: Path, accepted_only: bool = False) -> list[Row]:
     ]
 
 
+def answered_and_mined(folder: Path) -> list[Row]:
+    """`wanted_picks`, then those that were turned down."""
+    standing = Journal(folder).standing()
+    return [*wanted_picks(folder), *(pick_of(answer, standing) for answer in standing.answered("no"))]
+
+
 def scanned_files(folder: Path) -> list[tuple[str, str]]:
     """Each (path, image id) of the pool, as of its last scan."""
     with suppress(FileNotFoundError):
@@ -57,21 +63,30 @@ def scanned_files(folder: Path) -> list[tuple[str, str]]:
 def present_images(folder: Path, picks: list[Row]) -> tuple[pa.Table, list[str]]:
     """The IMAGES of the picks whose files are still what was picked, and a note if some are not."""
     scanned = {image_id: path for path, image_id in scanned_files(folder)}
-    images, gone = [], []
+    answers, images, gone = Journal(folder).standing().answers, [], []
     for pick in track(picks, "Checking images", len(picks)):
-        image_id = pick["image_id"]
-        for path in dict.fromkeys([pick["path"], scanned.get(image_id, pick["path"])]):
+        image_id, picked_at = pick["image_id"], str(pick["path"])
+        for path in dict.fromkeys([picked_at, scanned.get(image_id, picked_at)]):
             with suppress(UnreadableImageError):
                 if digest(content := read_image_bytes(path)) == image_id:
                     width, height = upright_size(content, path)
-                    images.append({"image_id": image_id, "path": path, "width": width, "height": height})
+                    about = answers[image_id].image if image_id in answers else _image_of(pick)
+                    images.append({**about, "path": path, "width": width, "height": height})
                     break
         else:
-            gone.append(pick["path"])
+            gone.append(picked_at)
     notes = (
         [f"Left out {len(gone):,} images that are gone or have changed, such as {gone[0]}."] if gone else []
     )
-    return pa.Table.from_pylist([{**image, "attributes": {}} for image in images], IMAGES), notes
+    return pa.Table.from_pylist(images, IMAGES), notes
+
+
+def _image_of(pick: Row) -> Row:
+    """As much of its row of IMAGES as a pick tells."""
+    if pick["seconds"] is None:
+        return {"image_id": pick["image_id"], "attributes": {}}
+    attributes = {"clip": pick["source"], "clip_ms": str(round(1000 * pick["seconds"]))}
+    return {"image_id": pick["image_id"], "video": pick["source"], "attributes": attributes}
 
 
 def folder_classes(folder: Path) -> list[str]:

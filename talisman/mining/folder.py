@@ -11,6 +11,7 @@ from talisman.annotations.export_record import ExportRecord
 from talisman.annotations.queries import refuse_foreign_query
 from talisman.data.tables import paths_of
 from talisman.media.walking import EXPORT_MARK
+from talisman.mining.origin import Origin
 from talisman.reporting.picks_files import refuse_to_replace_picks, write_picks
 from talisman.reporting.review import write_review
 from talisman.search.config import SelectionConfig
@@ -33,6 +34,7 @@ def embed_folder(images: str | Path, out: Path, words: bool | None = None, **opt
         miner = Miner(images, out, **options)
         miner.embed(words if miner.takes_words(SelectionConfig(words=True)) else False)
         write_table(out / "images.parquet", miner.pool)
+        Origin.read(out).updated(images, options).write(out)
     return miner.embeddings().store.location
 
 
@@ -66,6 +68,7 @@ def mine(
         search = miner.search(asked, strategy=strategy, budget=budget, **config)
         picks = _with_lasting_paths(search.next(), miner)
         asked.save(folder / SAVED_QUERY)
+        Origin.read(folder).updated(images, options, labeled=labeled).write(folder)
         write_picks(folder, picks, search.account.notes())
         if asked.labeled.classes:  # so that an export can offer annotators all of them
             ExportRecord(folder).add_classes(asked.labeled.classes)

@@ -22,7 +22,6 @@ Box = tuple[float, float, float, float]  # xyxy, in pixels of the upright image
 _VERSION = 1
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS steps (entries TEXT NOT NULL, undone INTEGER NOT NULL DEFAULT 0);
-CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT);
 PRAGMA user_version = {_VERSION};
 """
 
@@ -130,7 +129,9 @@ class Journal:
     def only_writer(self) -> Iterator[None]:
         """Refuse to go on while a page is open on the folder."""
         try:
-            lock = FileLock(self.folder.parent / OWN_FOLDER_MARK / "locks" / "explore").acquire(blocking=False)
+            lock = FileLock(self.folder.parent / OWN_FOLDER_MARK / "locks" / "explore").acquire(
+                blocking=False
+            )
         except Timeout as error:
             raise TalismanError(
                 f"`talisman explore` is running on {self.folder.parent}. Use its page, or stop it first."
@@ -159,14 +160,3 @@ class Journal:
                 return []
             database.execute("UPDATE steps SET undone = 1 WHERE rowid = ?", last[:1])
         return _STEP.validate_json(last[1])
-
-    def settings(self) -> dict[str, str]:
-        """What `explore` was last given, such as its `images` and `sidecar`."""
-        with self._open() as database:
-            return dict(database.execute("SELECT name, value FROM settings"))
-
-    def remember(self, **settings: str | None) -> None:
-        """Those that are None stay as they were."""
-        with self._open(write=True) as database:
-            given = [(name, value) for name, value in settings.items() if value is not None]
-            database.executemany("INSERT OR REPLACE INTO settings VALUES (?, ?)", given)

@@ -2,17 +2,19 @@
 
 import posixpath
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from talisman.data.tables import IMAGES, XYXY, Dataset
-from talisman.data.targets import Target, assume_slices
+from talisman.data.targets import Target
 from talisman.media.images import read_image_bytes, upright_size
 from talisman.media.scan import suffix_of
 from talisman.media.walking import EXPORT_MARK
 from talisman.mining.journal import Box, Entry, Example, Journal, Row, Sought, Standing
+from talisman.reporting.pages import box_of
 from talisman.search.query import Query
 from talisman.support.files import digest, replacing
 
@@ -63,7 +65,9 @@ def entries_for(out: Path, query: Query, standing: Standing) -> list[Entry]:
     return entries
 
 
-def query_of(out: Path, standing: Standing, target_ids: Collection[str] | None = None, as_shown: bool = False) -> Query:
+def query_of(
+    out: Path, standing: Standing, target_ids: Collection[str] | None = None, as_shown: bool = False
+) -> Query:
     """For those targets, by default all that have an example or words. A no to another target is left out.
 
     An accepted pick has the region that the search matched, whose embedding is stored; or, `as_shown`, its outline.
@@ -73,15 +77,16 @@ def query_of(out: Path, standing: Standing, target_ids: Collection[str] | None =
         target_ids = [key for key, target in standing.targets.items() if target.words or key in boxed]
     targets = {key: Target.parse(standing.targets[key].name) for key in target_ids}
     examples = [
-        ({**each.image, "path": str(out / each.image["path"])}, each.box, targets[each.target])
+        _Found({**each.image, "path": str(out / each.image["path"])}, each.box, targets[each.target])
         for each in standing.examples.values()
         if each.target in targets
     ]
-    yeses = [each for each in standing.answered("yes") if each.target in targets and each.pick["x1"] is not None]
-    accepted = [
-        (each.image, each.box if each.box and (as_shown or each.is_drawn) else [each.pick[name] for name in XYXY], targets[each.target or ""])
-        for each in yeses
-    ]
+    accepted, corrected = [], []
+    for answer in standing.answered("yes"):
+        box = answer.box if as_shown or answer.is_drawn else box_of(answer.pick)
+        if box and answer.target in targets:
+            accepted.append(_Found(answer.image, box, targets[answer.target]))
+            corrected += [answer.image["image_id"]] * answer.is_drawn
     rejected = [each.image for each in standing.answered("no") if each.target in targets]
     return Query(
         list(targets.values()),
@@ -89,16 +94,24 @@ def query_of(out: Path, standing: Standing, target_ids: Collection[str] | None =
         rejected=pa.Table.from_pylist(rejected, IMAGES),
         texts={str(targets[key]): words for key in targets if (words := standing.targets[key].words)},
         accepted=_dataset(accepted),
-        corrected=[each.image["image_id"] for each in yeses if each.is_drawn],
+        corrected=corrected,
     )
 
 
-def _dataset(found: list) -> Dataset:
-    """From (image, box, target). The person vouches that each image is in its target's slice."""
-    images, boxes = {}, []
+class _Found(NamedTuple):
+    image: Row  # of IMAGES
+    box: Sequence[float]
+    target: Target
+
+
+def _dataset(found: Sequence[_Found]) -> Dataset:
+    """The person vouches that each image is in its target's slice."""
+    images, boxes = dict[str, Row](), []
     for image, box, target in found:
         known = images.get(image["image_id"], image)
         attributes = {**dict(known["attributes"]), **dict(target.conditions)}
         images[image["image_id"]] = {**image, "attributes": attributes}
-        boxes.append({"image_id": image["image_id"], "label": target.label, **dict(zip(XYXY, box, strict=True))})
+        boxes.append(
+            {"image_id": image["image_id"], "label": target.label, **dict(zip(XYXY, box, strict=True))}
+        )
     return Dataset.from_rows(list(images.values()), boxes)

@@ -1,4 +1,4 @@
-"""A study's curves: a line per strategy, with a band from the lowest seed to the highest."""
+"""A report's curves: a line per strategy or measure, with a band from the lowest seed to the highest."""
 
 import io
 from collections.abc import Callable, Mapping, Sequence

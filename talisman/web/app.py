@@ -41,7 +41,9 @@ def build_app(session: Exploring | Reviewing) -> FastAPI:
     def image(image_id: str, side: Annotated[int, Query(ge=16, le=4096)] = 1280) -> Response:
         try:
             if found := session.image(image_id):
-                lasting = {"Cache-Control": "private, max-age=86400, immutable"}  # an id is a hash of the content
+                lasting = {
+                    "Cache-Control": "private, max-age=86400, immutable"
+                }  # an id is a hash of the content
                 return Response(_jpeg(found, side), media_type="image/jpeg", headers=lasting)
         except UnreadableImageError as error:
             raise HTTPException(404, str(error)) from error

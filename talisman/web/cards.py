@@ -55,7 +55,8 @@ def tally(verdicts: Sequence[str | None]) -> Row:
 def inside(box: Sequence[float], image: Row) -> tuple[float, float, float, float]:
     """The box, cut to the image. One with no area there is refused."""
     x1, y1, x2, y2 = (
-        min(max(value, 0), side) for value, side in zip(box, [image["width"], image["height"]] * 2, strict=True)
+        min(max(value, 0), side)
+        for value, side in zip(box, [image["width"], image["height"]] * 2, strict=True)
     )
     if x2 - x1 < 1 or y2 - y1 < 1:
         raise TalismanError("That box has no area inside the picture. Draw it again.")

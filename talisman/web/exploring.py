@@ -96,13 +96,17 @@ class Exploring:
             return self._results(looking)
         kept, name = set(looking.keep), looking.name.casefold()
         if looking.view == "pool":
-            images = (each for key, each in self.pool.images.items() if key not in kept and has(each, looking.only))
+            images = (
+                each for key, each in self.pool.images.items() if key not in kept and has(each, looking.only)
+            )
             cards = (each for each in map(card, images) if name in each["source"].casefold())
         else:
             with self._lock:
                 answers = self._standing.answered(looking.view)[::-1]
             cards = (
-                self._card(each.image, each.pick, each.target, box=each.box, is_drawn=each.is_drawn, is_outlined=True)
+                self._card(
+                    each.image, each.pick, each.target, box=each.box, is_drawn=each.is_drawn, is_outlined=True
+                )
                 for each in answers
                 if each.image["image_id"] not in kept
                 and looking.scope in (None, each.target)
@@ -122,11 +126,17 @@ class Exploring:
             ids = {each.name: each.id for each in asked if each.id in boxed or (each.words and with_words)}
             query = query_of(self.root, standing, ids.values())
             spent = {*looking.keep, *standing.answers}
-            served = [standing.targets[key].name for each in standing.answers.values() if (key := each.target or "") in standing.targets]
+            served = [
+                standing.targets[key].name
+                for each in standing.answers.values()
+                if (key := each.target or "") in standing.targets
+            ]
         if not (ids and pool.miner and pool.regions.done):
             return {"cards": [], "end": "", "is_waiting": True}
         spent.difference_update(query.accepted.image_ids, query.rejected["image_id"].to_pylist())
-        pending = pa.Table.from_pylist([pool.images[key] for key in sorted(spent) if key in pool.images], IMAGES)
+        pending = pa.Table.from_pylist(
+            [pool.images[key] for key in sorted(spent) if key in pool.images], IMAGES
+        )
         query = replace(query, pending=pending, served=served, texts=query.texts if with_words else {})
         only = {name: [value] for name, value in looking.only.items()}
         search = pool.miner.search(query, ready_only=True, only=only, words=with_words)
@@ -137,14 +147,18 @@ class Exploring:
                 self._shown[pick["image_id"]] = search, pick
             self._shown = dict(list(self._shown.items())[-_MOST_REMEMBERED:])
         return {
-            "cards": [self._card(pool.images[pick["image_id"]], pick, ids.get(pick["target"])) for pick in picks],
+            "cards": [
+                self._card(pool.images[pick["image_id"]], pick, ids.get(pick["target"])) for pick in picks
+            ],
             "end": search.account.shortfall(),
             "unmatched": [each["image_id"] for each in search.examples if each["matches_nothing"]],
         }
 
     @staticmethod
     def _card(image: Row, pick: Row, target: str | None, **more: object) -> Row:
-        return card(image, target=target, score=pick["score"], matched=box_of(pick), **{"box": box_of(pick), **more})
+        return card(
+            image, target=target, score=pick["score"], matched=box_of(pick), **{"box": box_of(pick), **more}
+        )
 
     def outline(self, image_id: str) -> Row:
         """A shown pick's `box`, drawn closely around its object."""
@@ -169,7 +183,18 @@ class Exploring:
             box = inside(said.box, image) if said.box and said.is_drawn else said.box
             image = {**image, "attributes": dict(image["attributes"])}
             is_drawn = said.is_drawn and bool(box)
-            self._record([Answer(image=image, verdict=said.verdict, target=said.target, pick=pick, box=box, is_drawn=is_drawn)])
+            self._record(
+                [
+                    Answer(
+                        image=image,
+                        verdict=said.verdict,
+                        target=said.target,
+                        pick=pick,
+                        box=box,
+                        is_drawn=is_drawn,
+                    )
+                ]
+            )
 
     def undo(self) -> Row:
         """Take back the last step. If that was an answer, the reply has its `card` as it is now."""
@@ -180,7 +205,11 @@ class Exploring:
                 return {"card": None}
             now = self._standing.answers.get(undone.image["image_id"])
         box = now.box if now else None if undone.is_drawn else undone.box
-        drawn = {"is_drawn": bool(now and now.is_drawn), "is_outlined": bool(box), **({"box": box} if box else {})}
+        drawn = {
+            "is_drawn": bool(now and now.is_drawn),
+            "is_outlined": bool(box),
+            **({"box": box} if box else {}),
+        }
         return {"card": self._card(undone.image, undone.pick, undone.target, **drawn)}
 
     def name(self, naming: Naming) -> Row:
@@ -225,7 +254,11 @@ class Exploring:
     def add_picture(self, content: bytes, name: str) -> Row:
         """Keep a picture that was dropped or pasted, so that it can be boxed."""
         kept = keep_picture(self.root, content, name)
-        self._dropped[kept["image_id"]] = image = {**kept, "path": str(self.root / kept["path"]), "name": name}
+        self._dropped[kept["image_id"]] = image = {
+            **kept,
+            "path": str(self.root / kept["path"]),
+            "name": name,
+        }
         return card(image)
 
     def load_labels(self, content: bytes, name: str) -> Row:

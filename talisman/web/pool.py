@@ -13,7 +13,7 @@ from talisman.media.inbox import scan_inbox
 from talisman.media.walking import OWN_FOLDER_MARK
 from talisman.support.errors import TalismanError
 from talisman.support.locks import locked
-from talisman.web.cards import Row, card, menus
+from talisman.web.cards import Row, menus
 
 if TYPE_CHECKING:
     from talisman.embedding.spec import EmbeddingSpec
@@ -38,7 +38,9 @@ class Job:
 class Pool:
     """The images under `location`. `options` are `Miner`'s; with `words` None, the folder's own default holds."""
 
-    def __init__(self, location: str, out: Path, sidecar: Path | None, words: bool | None, **options: Any) -> None:
+    def __init__(
+        self, location: str, out: Path, sidecar: Path | None, words: bool | None, **options: Any
+    ) -> None:
         self.location, self.words_allowed = location, words is not False
         self._out, self._sidecar, self._words, self._options = out, sidecar, words, options
         self.images: dict[str, Row] = {}  # by id, in the order of their names
@@ -110,7 +112,9 @@ class Pool:
         inbox.report_skipped()
         self.set_aside = [f"{file}: {reason}" for file, reason in inbox.skipped]
         if not inbox.images.num_rows:
-            raise TalismanError(f"There is no readable image or clip in {self.location}. Add some, and try again.")
+            raise TalismanError(
+                f"There is no readable image or clip in {self.location}. Add some, and try again."
+            )
         rows = sorted(inbox.images.to_pylist(), key=lambda row: (row["video"] or row["path"], row["path"]))
         self.images, self.menus = {row["image_id"]: row for row in rows}, menus(inbox.images)
         self.table = inbox.images.sort_by("image_id")

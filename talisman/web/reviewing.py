@@ -5,12 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from talisman.annotations.exports import unused_folder
-from talisman.data.tables import XYXY, Dataset, rows_of
-from talisman.data.targets import Target
+from talisman.data.tables import rows_of
 from talisman.fleet.labeling.handouts import export_batch, knows_team_classes, team_classes
 from talisman.fleet.ledger import answers
 from talisman.fleet.ledger.rows import Batch, Label, Pick
-from talisman.fleet.ledger.tables import images_in
+from talisman.fleet.ledger.tables import accepted_picks, images_in
 from talisman.fleet.ledger.transactions import Ledger, open_ledger
 from talisman.fleet.workspace import Fleet
 from talisman.media.images import UnreadableImageError, read_image_bytes, upright_size
@@ -46,10 +45,14 @@ class Reviewing:
             "mode": "review",
             "title": str(self.root),
             "batch": batch and batch.id,
-            "batches": [{"id": each.id, "size": each.size, "open": waiting.count(each.id)} for each in batches[::-1]],
+            "batches": [
+                {"id": each.id, "size": each.size, "open": waiting.count(each.id)} for each in batches[::-1]
+            ],
             "menus": menus(images),
             "targets": [self._target(batch, name) for name in batch.targets] if batch else [],
-            "unmatched": [each.get("image_id") for each in batch.examples if each["matches_nothing"]] if batch else [],
+            "unmatched": [each.get("image_id") for each in batch.examples if each["matches_nothing"]]
+            if batch
+            else [],
             "accepted": own_tally["yes"],
             "tally": own_tally,
             "verdicts": {image_id: verdicts[image_id] for image_id in own if image_id in verdicts},
@@ -77,7 +80,11 @@ class Reviewing:
 
     def _remember(self, ledger: Ledger) -> None:
         for image_id, image in ledger.images().items():
-            self._images[image_id] = {**image.model_dump(), "name": image.path, "path": str(ledger.copy_of(image))}
+            self._images[image_id] = {
+                **image.model_dump(),
+                "name": image.path,
+                "path": str(ledger.copy_of(image)),
+            }
 
     def cards(self, looking: Looking) -> Row:
         """The batch's next picks, by rank."""
@@ -97,7 +104,13 @@ class Reviewing:
         region = label.region if (label := ledger.label(pick.image_id)) else None
         about = {"target": pick.target, "score": pick.score, "rank": pick.rank, "is_outlined": True}
         matched = box_of(pick.model_dump())
-        return card(self._images[pick.image_id], box=region or matched, matched=matched, is_drawn=bool(region), **about)
+        return card(
+            self._images[pick.image_id],
+            box=region or matched,
+            matched=matched,
+            is_drawn=bool(region),
+            **about,
+        )
 
     def answer(self, said: Answering) -> None:
         """An answer never replaces a label."""
@@ -120,7 +133,13 @@ class Reviewing:
                 return {"card": None}
             image_id, before = self._earlier[-1]
             with open_ledger(self._fleet.ledger, write=True) as ledger:
-                verdict = "no" if before and before.state == "rejected" else "yes" if before and before.accepted else None
+                verdict = (
+                    "no"
+                    if before and before.state == "rejected"
+                    else "yes"
+                    if before and before.accepted
+                    else None
+                )
                 _say(ledger, image_id, verdict, before.region if before else None)
                 pick = ledger.pick(image_id)
                 reply = {"card": pick and self._card(ledger, pick)}
@@ -142,13 +161,7 @@ class Reviewing:
         except FileNotFoundError as error:
             raise TalismanError("The fleet has not settled its query yet. Run `talisman nightly`.") from error
         with open_ledger(self._fleet.ledger) as ledger:
-            regions, boxes = ledger.accepted(), []
-            for pick in (each for each in ledger.picks() if each.image_id in regions and each.target):
-                if box := regions[pick.image_id] or box_of(pick.model_dump()):
-                    label = Target.parse(pick.target or "").label
-                    boxes.append({"image_id": pick.image_id, "label": label, **dict(zip(XYXY, box, strict=True))})
-            images = rows_of(images_in(ledger, ["pending"]), regions)
-        query = replace(query, accepted=Dataset(images, Dataset.from_rows([], boxes).boxes))
+            query = replace(query, accepted=accepted_picks(ledger)[0])
         query.save(folder := unused_folder(self.root / "exports" / "query"))
         return folder
 
@@ -167,7 +180,9 @@ def _verdicts(ledger: Ledger) -> dict[str, str]:
     return dict.fromkeys(ledger.accepted(), "yes") | verdicts
 
 
-def _say(ledger: Ledger, image_id: str, verdict: str | None, region: tuple[float, float, float, float] | None) -> bool:
+def _say(
+    ledger: Ledger, image_id: str, verdict: str | None, region: tuple[float, float, float, float] | None
+) -> bool:
     if verdict == "yes":
         return answers.accept(ledger, image_id, region, _SOURCE)
     return (answers.reject if verdict else answers.take_back)(ledger, image_id, _SOURCE)

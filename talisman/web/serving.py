@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from filelock import Timeout
 
-from talisman.media.scan import absolute
+from talisman.annotations.queries import saved_part
 from talisman.mining.folder import SAVED_QUERY
 from talisman.mining.journal import Journal
-from talisman.annotations.queries import saved_part
+from talisman.mining.origin import Origin
 from talisman.search.config import words_by_default
 from talisman.search.query import Query
 from talisman.support.errors import TalismanError
@@ -38,30 +37,32 @@ def exploring(
     words: bool | None = None,
     **options: Any,
 ) -> Iterator[Exploring]:
-    """Without `images` or `sidecar`, those that the folder last had. `options` are `Miner`'s."""
-    out, journal = out.absolute(), Journal(out.absolute())
-    last = journal.settings()
-    if not (location := images or last.get("images")):
+    """What is not given is as the folder last had it. `options` are `Miner`'s."""
+    out = out.absolute()
+    journal, origin = Journal(out), Origin.read(out)
+    if not (location := images or origin.images):
         raise TalismanError("Say which images to explore: `talisman explore IMAGES --out DIR`.")
-    location = location if is_url(location) else absolute(location)
     if not (is_url(location) or Path(location).exists()):
         raise TalismanError(f"There is no folder {location}. Check the path.")
     if (out / "params.yaml").exists():
-        raise TalismanError(f"{out} is a workspace. Choose another --out, or run `talisman explore` alone in a fleet.")
+        raise TalismanError(
+            f"{out} is a workspace. Choose another --out, or run `talisman explore` alone in a fleet."
+        )
     if sidecar and not sidecar.is_file():
         raise TalismanError(f"There is no file {sidecar}. Check --sidecar.")
-    table = absolute(sidecar) if sidecar else last.get("sidecar") if location == last.get("images") else None
     if texts and words is False:
         raise TalismanError("--text needs words. Leave out --no-words.")
-    if words is None and not (texts or words_by_default()):
-        words = False
     if not (query or texts or journal.file.exists()) and saved_part(out / SAVED_QUERY):
         query = out / SAVED_QUERY  # `mine` has worked here
     asked = Query.read(query, targets, texts) if query or texts or targets else None
+    if words is None and not (words_by_default() or (asked and asked.texts)):
+        words = False
+    options = {**origin.embedding, **{name: value for name, value in options.items() if value}}
+    origin = origin.updated(location, options, sidecar=sidecar)
     with journal.only_writer():
-        pool = Pool(location, out, Path(table) if table else None, words, **options)
-        session = Exploring(pool, out)
-        journal.remember(images=location, sidecar=table or "")
+        origin.write(out)
+        table = Path(origin.sidecar) if origin.sidecar else None
+        session = Exploring(pool := Pool(origin.images or location, out, table, words, **options), out)
         if asked:
             session.load(asked)
         pool.start()
@@ -78,7 +79,9 @@ def listen(port: int | None) -> socket.socket:
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
             return listen(0)
-        raise TalismanError(f"Cannot listen on port {port or USUAL_PORT}: {error.strerror}. Choose another --port.") from error
+        raise TalismanError(
+            f"Cannot listen on port {port or USUAL_PORT}: {error.strerror}. Choose another --port."
+        ) from error
 
 
 def server_for(session: Exploring | Reviewing) -> uvicorn.Server:

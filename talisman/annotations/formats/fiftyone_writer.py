@@ -13,7 +13,7 @@ def write(handout: Handout, folder: Path) -> None:
     """A hint is a polyline in a field of its own, apart from `ground_truth` and the model's `predictions`."""
     samples = []
     for item in handout.copy_images(folder / "data"):
-        sample = {
+        sample: Row = {
             "_id": _object_id(item.image_id),
             "_media_type": "image",
             "filepath": f"data/{item.name}",

@@ -6,7 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from talisman.data.tables import IMAGES, Dataset
+from talisman.data.tables import IMAGES, XYXY, Dataset, rows_of
+from talisman.data.targets import Target
 from talisman.fleet.ledger.rows import KeptImage
 from talisman.fleet.ledger.transactions import Ledger
 from talisman.media.images import read_image_bytes
@@ -51,6 +52,17 @@ def labeled_dataset(ledger: Ledger) -> Dataset:
     ]
     everything = Dataset(images_in(ledger, ["labeled", "empty"]), Dataset.from_rows([], boxes).boxes)
     return everything.without(image_id for image_id, label in labels.items() if label.missing)
+
+
+def accepted_picks(ledger: Ledger) -> tuple[Dataset, Dataset]:
+    """The picks that are accepted and not yet boxed, each with its region; and those whose region a person drew."""
+    regions, boxes = ledger.accepted(), []
+    for image_id, region in regions.items():
+        if (pick := ledger.pick(image_id)) and pick.target:
+            corners = dict(zip(XYXY, region, strict=True)) if region else {}
+            boxes.append({**dict(pick), **corners, "label": Target.parse(pick.target).label})
+    accepted = Dataset(rows_of(images_in(ledger, ["pending"]), regions), Dataset.from_rows([], boxes).boxes)
+    return accepted, accepted.only(image_id for image_id, region in regions.items() if region)
 
 
 def boxes_by_image(boxes: pa.Table) -> dict[str, list[dict[str, Any]]]:
