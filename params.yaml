@@ -13,7 +13,7 @@ device: auto                # auto, cpu or cuda
 precision: auto             # auto: half precision where the hardware is fast at it; or fp32
 
 detector:
-  config: faster_rcnn_r18_192   # one of Talisman's by name, or an MMDetection config file
+  config: faster_rcnn_dinov2_192   # one of Talisman's by name, or an MMDetection config file
   checkpoint:               # weights for round 0 to start from; empty: the config's backbone
   backend: mmdet            # or a detector and trainer that a plug-in adds
 
@@ -33,6 +33,7 @@ retrain:                    # after each selection
   start: previous           # previous: continue from the last round's weights; scratch: as `train`
   epochs: 2
   lr_scale: 0.7
+  repeat_new: 4             # how often an epoch shows each newly labelled image
 
 embed:
   embedder: dinov2          # or detector, the paper's features
@@ -54,6 +55,7 @@ select:
   duplicate_threshold: 0.8  # lower passes over more; empty: no duplicate control
   caps: {}                  # most picks a round per video or attribute value, as in {video: 2}
   min_similarity:           # pick nothing that resembles the query less than this, such as 0.15
+  prefer_misses:            # true: rank lower what the model finds already
   matcher:                  # whitened or cosine; empty: the one that suits the embedder
 
 evaluate:

@@ -15,7 +15,7 @@ import pyarrow as pa
 import torch
 from torchvision.ops import box_iou
 
-from benchmarks.studies import FOLDERS, print_table
+from benchmarks.support import FOLDERS, print_table
 from talisman import Miner, Search, load_image, read_dataset
 from talisman.data.split import shuffled
 from talisman.data.tables import XYXY, Dataset, rows_by_image, rows_except, xyxy_of

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +20,7 @@ from talisman.workspace.create import update_settings
 
 BIN = Path(sys.executable).parent
 CONFIG = "faster_rcnn_r18_192"
+FOLDERS = {"voc": "VOCdevkit", "bdd": "bdd100k"}
 
 Environment = Mapping[str, str]
 Result = TypeVar("Result")
@@ -181,3 +182,9 @@ def serving(workspace: Path, scratch: Path) -> Iterator[tuple[psutil.Popen, Envi
 
         wait_for(ready, every=0.5)
         yield process, {**env, "PREFECT_API_URL": url}
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row), "|")
+    print(flush=True)

@@ -43,6 +43,8 @@ def run(workspace: Workspace, _step: Step) -> None:
         Catalog(workspace).remember(name, files["digest"], files["path"])
     for stage in ("query", "select") if words else ():
         write_text(folder / stage, digest_values(digest_file(folder / stage), words))
+    for stage, extra in workspace.stamp_extras().items():
+        write_text(folder / stage, digest_values(digest_file(folder / stage), extra))
     if set(settings.select.caps) - {"video"}:  # a study's selection then reads those attributes
         write_text(
             folder / "select",

@@ -1,5 +1,7 @@
 """Train the detector on everything labelled so far."""
 
-from talisman.workspace.training import train
+from talisman.workspace.layout import Step, Workspace
 
-run = train
+
+def run(workspace: Workspace, step: Step) -> None:
+    workspace.train(step)

@@ -25,6 +25,7 @@ from benchmarks.support import (  # noqa: F401  (the tests take these from here)
     wait_for,
     write_coco,
 )
+from talisman.annotations.handout import xywh
 from talisman.data.split import draw_query
 from talisman.data.targets import Target
 from talisman.workspace.create import update_settings
@@ -104,3 +105,18 @@ def write_clip(file, pictures):
         for picture in pictures:
             clip.mux(stream.encode(av.VideoFrame.from_image(Image.open(picture))))
         clip.mux(stream.encode())
+
+
+def write_predictions(folder, dataset, classes, score=0.9):
+    """The dataset's boxes as Ultralytics' text: an image with none gets no file."""
+    (folder / "labels").mkdir(parents=True)
+    (folder / "classes.txt").write_text("\n".join(classes))
+    images = {image["image_id"]: image for image in dataset.images.to_pylist()}
+    for box in dataset.boxes.to_pylist():
+        image = images[box["image_id"]]
+        x, y, width, height = xywh(box, image["width"], image["height"])
+        with (folder / "labels" / f"{Path(image['path']).stem}.txt").open("a") as file:
+            file.write(
+                f"{classes.index(box['label'])} {x + width / 2} {y + height / 2} {width} {height} {score}\n"
+            )
+    return folder

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.speed import __doc__, embedding, growth, interfaces, night, selection, training
 from benchmarks.speed.measure import Bench, Row, isolated
-from benchmarks.studies import print_table
+from benchmarks.support import print_table
 from talisman.support.progress import say
 
 _ON_ANY_DEVICE = (embedding.r50, embedding.dinov2, selection.similarity, training.training)

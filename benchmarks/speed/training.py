@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from unittest.mock import patch
 
 from benchmarks.speed.measure import Bench, Row, Timing, isolated, timed
-from benchmarks.studies import FOLDERS, TARGETS
+from benchmarks.support import FOLDERS
 from talisman.annotations.reading import read_dataset
 from talisman.data.split import split_study
 from talisman.data.targets import Target
@@ -22,7 +22,7 @@ def _train(bench: Bench, is_stock: bool, has_stock_roi_align: bool = False) -> T
     from talisman.detection.mmdet import hooks, training
 
     dataset = read_dataset(bench.data / FOLDERS["voc"], bench.scratch / "scan.parquet").dataset
-    split = split_study(dataset, [Target(name) for name in TARGETS["voc"]], 0, **Split().model_dump())
+    split = split_study(dataset, [Target(name) for name in ("boat", "bottle")], 0, **Split().model_dump())
     folder, precision = bench.scratch / f"{is_stock} {has_stock_roi_align}", "fp32" if is_stock else "auto"
     files = DetectorFiles(find_config("faster_rcnn_r18_320"), folder / "model.pth")
     hardware = Hardware.choose(bench.device, precision)

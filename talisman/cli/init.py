@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from talisman.cli.mine import AllRun, Annotations, Classes, FirstClassId, Predictions
 from talisman.support.errors import TalismanError
 
 
@@ -38,10 +39,16 @@ def init(
     sidecar: Annotated[Path | None, Option(help="Fleet: a CSV or Parquet table of attributes.")] = None,
     config: Annotated[str | None, Option(help="An MMDetection config.")] = None,
     checkpoint: Annotated[Path | None, Option(help="Its trained weights.")] = None,
+    predictions: Predictions = None,
+    classes: Classes = None,
+    first_class_id: FirstClassId = None,
+    annotations: Annotations = None,
+    all_run: AllRun = False,
     budget: Annotated[int | None, Option(min=1, help="Images per selection.")] = None,
     embedder: Annotated[str | None, Option(help="dinov2, or detector for the paper's features.")] = None,
 ) -> None:
     """Make a workspace: a study (--dataset) or a fleet (--inbox). A mine or explore folder becomes a fleet."""
+    from talisman.detection.predictions.source import PredictionFiles
     from talisman.fleet.setup import FleetQuery, start_fleet
     from talisman.kinds.from_findings import start_fleet_from_findings
     from talisman.mining.findings import has_findings
@@ -52,9 +59,12 @@ def init(
     fleet = {"query": query, "labeled": labeled, "holdout": holdout, "misses": misses, "sidecar": sidecar}
     if (dataset and inbox) or not (dataset or inbox or has_findings(folder)):
         raise TalismanError("Give either --dataset, for a study, or --inbox, for a fleet.")
-    for name, value in ({**fleet, "text": text, "words": words} if dataset else study).items():
+    for name, value in (
+        {**fleet, "text": text, "words": words, "predictions": predictions} if dataset else study
+    ).items():
         if value is not None:
             raise TalismanError(f"--{name} goes with {'--inbox' if dataset else '--dataset'}. Leave it out.")
+    files = PredictionFiles.from_options(predictions, classes, first_class_id, annotations, all_run)
     shared: dict[str, Any] = {
         "config": config,
         "checkpoint": checkpoint,
@@ -74,9 +84,9 @@ def init(
 
         asked = FleetQuery(target or [], text or [], words)
         if inbox and not has_findings(folder):
-            workspace = start_fleet(folder, inbox, asked, fleet, **shared)
+            workspace = start_fleet(folder, inbox, asked, fleet, predictions=files, **shared)
         else:
-            workspace = start_fleet_from_findings(folder, inbox, asked, fleet, **shared)
+            workspace = start_fleet_from_findings(folder, inbox, asked, fleet, predictions=files, **shared)
         for stage in (fingerprint, snapshot):  # so that `status` and `labels import` know the inbox at once
             note_started(workspace, stage.__name__.rpartition(".")[2])
             stage.run(workspace, Step())

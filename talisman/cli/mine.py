@@ -14,6 +14,19 @@ Config = Annotated[str | None, Option(help="An MMDetection config. With dinov2, 
 Checkpoint = Annotated[Path | None, Option(help="Its trained weights.")]
 Model = Annotated[str, Option(help="Another timm model, or a folder with one, in place of DINOv2.")]
 Words = Annotated[bool | None, Option(help="Search by words too, with a 1.5 GB model. On in a new folder.")]
+Predictions = Annotated[
+    Path | None, Option(help="Any model's predictions: Ultralytics', COCO results, or MMDetection's preds/.")
+]
+Classes = Annotated[
+    str | None, Option(help="That model's classes in its order, such as car,bus; or a file of them.")
+]
+FirstClassId = Annotated[
+    int | None, Option(min=0, max=1, help="Where Ultralytics' JSON starts to count classes.")
+]
+Annotations = Annotated[Path | None, Option(help="The annotation file that COCO results refer to.")]
+AllRun = Annotated[
+    bool, Option("--all-run", help="The model saw every image: one with no prediction is empty.")
+]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 
 
@@ -31,6 +44,11 @@ def mine(
         list[str] | None, Option(help="Only this class or slice of the query. Repeat for several.")
     ] = None,
     labeled: Annotated[Path | None, Option(help="Labelled data: learned from, and never picked.")] = None,
+    predictions: Predictions = None,
+    classes: Classes = None,
+    first_class_id: FirstClassId = None,
+    annotations: Annotations = None,
+    all_run: AllRun = False,
     words: Words = None,
     strategy: Annotated[str, Option(help="gcmi, flmi, or any other strategy.")] = "gcmi",
     embedder: Embedder = "dinov2",
@@ -45,6 +63,7 @@ def mine(
     ] = None,
 ) -> None:
     """Pick from a folder the images that best match a few boxes, crops or words."""
+    from talisman.detection.predictions.source import PredictionFiles
     from talisman.mining import folder
     from talisman.search.config import SelectionConfig
 
@@ -60,6 +79,9 @@ def mine(
         "text": text,
         "targets": target,
         "labeled": labeled,
+        "predictions": PredictionFiles.from_options(
+            predictions, classes, first_class_id, annotations, all_run
+        ),
         **({} if words is None else {"words": words}),
     }
     picks = folder.mine(images, query, budget, out, strategy=strategy, per_video=per_video, **options)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from talisman.data.tables import DETECTIONS, XYXY
+from talisman.data.tables import DETECTIONS, XYXY, paths_of
+from talisman.detection.predictions.table import Predictions
 from talisman.detection.protocols import DETECTORS, Detector
 from talisman.support.errors import TalismanError, unknown
 from talisman.support.files import digest_file, digest_values
@@ -72,6 +73,11 @@ class DetectorFiles:
 
     def load(self, hardware: "Hardware") -> Detector:
         return DETECTORS[self.backend](self.config, self.checkpoint, hardware, self.feature_cache)
+
+    def predict(self, images: pa.Table, device: str, precision: str) -> Predictions:
+        """Run it on those IMAGES."""
+        paths = paths_of(images)
+        return Predictions(self.detect(paths, device, precision), frozenset(paths), self.classes())
 
     def detect(self, paths: Mapping[str, str], device: str, precision: str) -> pa.Table:
         """Its DETECTIONS in the images, whose `paths` are by id."""

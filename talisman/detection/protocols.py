@@ -68,7 +68,7 @@ class Training:
     lr_scale: float = 1.0
     processes: int = 1
     seconds_between_saves: float = 30
-    new_images: Collection[str] = ()  # the ids of those that `start_from` has not been trained on
+    new_images: Collection[str] = ()  # the ids of those that were picked, and have just been labelled
     repeat_new: int = 1  # how often an epoch shows each of them
     feature_cache: Path | None = None  # a folder for a frozen backbone's features; None: inside `work_dir`
 

@@ -6,22 +6,19 @@ from talisman.annotations.queries import saved_part
 from talisman.data.split import draw_query
 from talisman.data.tables import Dataset
 from talisman.data.targets import Target, assume_slices
-from talisman.evaluation.comparison import FOUND_SCORE, found_scores
 from talisman.fleet.layout import FleetLayout
 from talisman.fleet.steps import fleet_labels
-from talisman.search.query import with_words
+from talisman.search.misses import missed_objects
+from talisman.search.query import DRAWN_EXAMPLES, with_words
 from talisman.support.errors import TalismanError
 from talisman.support.files import write_json
 from talisman.support.progress import say
 from talisman.workspace.catalog import Catalog, write_dataset
 from talisman.workspace.layout import Step
 
-_EXAMPLES_PER_TARGET = 30
-
 
 def settle_examples(workspace: FleetLayout, _step: Step) -> None:
-    settings, catalog, checkpoint = workspace.settings, Catalog(workspace), workspace.given_checkpoint
-    detector = workspace.detector(checkpoint) if checkpoint else None
+    settings, catalog, model = workspace.settings, Catalog(workspace), workspace.given_model
     given, development = (catalog.read(workspace.data / name) for name in ("query", "misses"))
     labeled, holdout = fleet_labels(workspace, Dataset.empty())
     saved = saved_part(query_file) if (query_file := workspace.datasets["query"]) else {}
@@ -29,11 +26,8 @@ def settle_examples(workspace: FleetLayout, _step: Step) -> None:
     # An example cannot stand for two slices of its class.
     listed = Counter(target.label for target in targets)
     given, source = assume_slices(given, [each for each in targets if listed[each.label] == 1]), labeled
-    if detector and len(development):
-        detections = detector.detect(development.paths, settings.device, settings.precision)
-        source = development.with_boxes(
-            development.boxes.filter(found_scores(development, detections) < FOUND_SCORE)
-        )
+    if model and len(development):
+        source = missed_objects(development, workspace.predict(model, development.images))
         targets = targets or [Target(name) for name in source.classes]
 
     examples, drawn_too = given.with_boxes(given.objects), set(targets)
@@ -44,7 +38,7 @@ def settle_examples(workspace: FleetLayout, _step: Step) -> None:
     for target in wanted:
         if not (target.objects(given).num_rows or str(target) in texts):
             target.check(given.updated(labeled).updated(development).updated(holdout))
-        if target in drawn_too and (count := min(_EXAMPLES_PER_TARGET, target.objects(source).num_rows)):
+        if target in drawn_too and (count := min(DRAWN_EXAMPLES, target.objects(source).num_rows)):
             examples = examples.joined(draw_query(source, [target], count, seed=0))
         count = target.objects(examples).num_rows
         say(f"{target}: {count} examples")
@@ -55,7 +49,7 @@ def settle_examples(workspace: FleetLayout, _step: Step) -> None:
             "Check `query`, `targets` and `misses`, or `text` and `select.words`."
         )
     classes = [
-        *(detector.classes() if detector else []),
+        *workspace.model_classes(),
         *labeled.classes,
         *holdout.classes,
         *examples.classes,

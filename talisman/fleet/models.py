@@ -9,6 +9,7 @@ from talisman.fleet.ledger.rows import Model
 from talisman.fleet.ledger.transactions import open_ledger
 from talisman.support.errors import TalismanError
 from talisman.support.files import digest_file, read_json, replacing
+from talisman.support.parquet import read_notes
 from talisman.support.progress import say
 from talisman.workspace.layout import Step
 
@@ -24,7 +25,7 @@ def mend_model(workspace: FleetLayout) -> None:
         latest = ledger.latest_model()
     if not latest:
         return
-    kept, trained = workspace.root / latest.path, workspace.run(Step()) / "model/model.pth"
+    kept, trained = workspace.root / latest.path, workspace.new_model
     sound = next((file for file in (kept, trained) if file.exists() and digest_file(file) == kept.stem), None)
     if not sound:
         raise TalismanError(f"{kept} is missing or damaged. Restore it from a backup, or run `talisman run`.")
@@ -38,22 +39,26 @@ def keep_model(workspace: FleetLayout) -> Model | None:
 
     None if there is no such model, or nothing new to say of it.
     """
-    trained = workspace.run(Step()) / "model/model.pth"
+    trained, is_own = workspace.new_model, workspace.settings.has_own_model
+    is_given = trained == workspace.given_model  # and so in use, however it scores
     if not trained.exists():
         return None
-    kept = workspace.ledger / "models" / f"{digest_file(trained)}.pth"
+    kept = workspace.ledger / "models" / f"{digest_file(trained)}{trained.suffix}"
     metrics = read_json(workspace.run(Step()) / "metrics.json")
+    if is_given and "targets" not in metrics:
+        return None
     model = Model(
         path=str(kept.relative_to(workspace.root)),
-        config=str(kept.with_suffix(".py").relative_to(workspace.root)),
+        config=None if is_own else str(kept.with_suffix(".py").relative_to(workspace.root)),
+        folder=read_notes(trained).get("folder") if is_own else None,
         metrics=metrics,
-        adopted=not is_clearly_worse(metrics),
+        adopted=is_given or not is_clearly_worse(metrics),
     )
     if not kept.exists():
         _keep(trained, kept)
     if trained.with_suffix(".py").exists():
         _keep(trained.with_suffix(".py"), kept.with_suffix(".py"))
-    elif not kept.with_suffix(".py").exists():  # 0.1.0 saved no config
+    elif not (is_own or kept.with_suffix(".py").exists()):  # 0.1.0 saved no config
         from talisman.detection.mmdet.stock_config import write_stock_config
 
         write_stock_config(

@@ -53,6 +53,7 @@ stages:
       - data/holdout/boxes.parquet
       - data/misses/images.parquet
       - data/misses/boxes.parquet
+      - data/snapshot/labeled-predictions.parquet
     params: [precision, targets]
     outs:
       - data/examples/images.parquet
@@ -60,6 +61,7 @@ stages:
       - data/targets.json
       - data/classes.json
 
+  # Or runs `own_training.command`, if there is one.
   train:
     cmd: ${stage} train
     deps:
@@ -86,6 +88,7 @@ stages:
       - data/examples/images.parquet
       - data/examples/boxes.parquet
       - data/targets.json
+      - data/snapshot/labeled-predictions.parquet
       - runs/model
     params: [precision, targets, evaluate]
     metrics:

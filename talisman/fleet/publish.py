@@ -39,6 +39,8 @@ def _inputs(workspace: FleetLayout) -> str:
     tables = [read_table(file).to_pydict() for file in files]
     if (accepted := read_table(snapshot / "accepted/boxes.parquet")).num_rows:
         tables.append(accepted.to_pydict())
+    if workspace.settings.predictions.location:
+        tables.append({"predictions": digest_file(workspace.predictions_file)})
     return digest_values(
         tables,
         read_json(data / "targets.json"),
@@ -93,7 +95,7 @@ def record_batch(workspace: FleetLayout) -> Batch | None:
     """Enter the selection's picks in the ledger. That commit is the moment at which they are handed out."""
     settings, run = workspace.settings, workspace.run(Step())
     pool = Catalog(workspace).read_images(workspace.snapshot / "pool.parquet")
-    checkpoint = workspace.latest_checkpoint()
+    checkpoint = workspace.latest_model_file()
     with open_ledger(workspace.ledger, write=True) as ledger:
         ledger.add_night(f"{_inputs(workspace)} {_selection_settings(workspace)}", _pool_ids(workspace))
         spent = ledger.spent_ids()

@@ -65,7 +65,8 @@ def worse_classes(metrics: dict[str, Any]) -> str:
 
 
 def model_summary(model: Model) -> str:
-    metrics, heading = model.metrics, f"New model: {model.path}, with its config beside it."
+    metrics, beside = model.metrics, ", with its config beside it" * bool(model.config)
+    heading = f"New model: {model.folder or model.path}{beside}."
     if not model.adopted:
         heading += (
             " It is clearly worse on the holdout, so it is kept but not adopted: the last one stays in use."

@@ -1,10 +1,11 @@
 """A fleet's `params.yaml`. The template's comments say what each setting does."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import available_timezones
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
+from talisman.detection.predictions.source import PredictionFiles
 from talisman.support.sections import Count, Positive, Section
 from talisman.workspace.settings import Names, Settings
 
@@ -30,6 +31,11 @@ class Inbox(Section):
     frame_seconds: Positive = 1.0
 
 
+class OwnTraining(Section):
+    command: str | None = None
+    format: Literal["yolo", "coco"] = "yolo"
+
+
 class FleetSettings(Settings):
     inbox: Inbox
     query: str | None = None
@@ -39,6 +45,18 @@ class FleetSettings(Settings):
     misses: str | None = None
     strategy: str = "gcmi"
     nightly: Nightly = Nightly()
+    predictions: PredictionFiles = PredictionFiles()
+    own_training: OwnTraining = OwnTraining()
+
+    @field_validator("predictions", mode="before")
+    @classmethod
+    def _may_be_a_path(cls, given: object) -> object:
+        return {"location": given} if given is None or isinstance(given, str) else given
+
+    @property
+    def has_own_model(self) -> bool:
+        """Whether the model is known only by its predictions."""
+        return bool(self.predictions.location or self.own_training.command)
 
     @model_validator(mode="after")
     def _says_what_is_missing(self) -> Self:
@@ -48,6 +66,10 @@ class FleetSettings(Settings):
             )
         if self.text and not self.select.words:
             raise ValueError("`text` needs words; set `select.words` to true")
-        if self.misses and not self.detector.checkpoint:
-            raise ValueError("`misses` are a model's; give `detector.config` and `detector.checkpoint` too")
+        if self.misses and not (self.detector.checkpoint or self.predictions.location):
+            raise ValueError("`misses` are a model's; give its `predictions`, or its config and checkpoint")
+        if self.has_own_model and self.detector.checkpoint:
+            raise ValueError(
+                "a fleet has one model; remove `detector.checkpoint`, or `predictions` and `own_training`"
+            )
         return self

@@ -28,9 +28,20 @@ device: auto                # auto, cpu or cuda
 precision: auto             # auto: half precision where the hardware is fast at it; or fp32
 
 detector:
-  config: faster_rcnn_r18_192   # one of Talisman's by name, or an MMDetection config file
+  config: faster_rcnn_dinov2_192   # one of Talisman's by name, or an MMDetection config file
   checkpoint:               # your trained weights; empty: there is no model yet
   backend: mmdet            # or a detector and trainer that a plug-in adds
+
+predictions:                # any other model, in place of `detector`
+  location:                 # Ultralytics' JSON or text, COCO results, or MMDetection's preds/
+  classes:                  # the model's, in its order, or a file of them; empty: a file beside them
+  first_class_id:           # 0 or 1, if Ultralytics' JSON does not show it
+  annotations:              # the file that COCO results refer to; empty: the one beside them
+  all_run: false            # true: an image that they do not name is empty, not unseen
+
+own_training:               # retrain that model yourself, in place of `train` and `retrain`
+  command:                  # trains on $TALISMAN_DATASET, then predicts $TALISMAN_PREDICT/images into $TALISMAN_OUT/predictions
+  format: yolo              # of those two folders: yolo or coco
 
 train:                      # from scratch
   epochs: 10                # empty: the config's own schedule
@@ -41,6 +52,7 @@ retrain:                    # on the labels that came back, and `labeled`
   start: previous           # previous: fine-tune `detector.checkpoint`; scratch: as `train`
   epochs: 4
   lr_scale: 0.7
+  repeat_new: 4             # how often an epoch shows each image that came back
 
 embed:
   embedder: dinov2          # or detector, the paper's features
@@ -62,6 +74,7 @@ select:
   duplicate_threshold: 0.8  # lower passes over more; empty: no duplicate control
   caps: {}                  # most picks a batch per video or attribute value, as in {video: 2}
   min_similarity:           # pick nothing that resembles the query less than this, such as 0.15
+  prefer_misses:            # true: rank lower what the model finds already; empty: only with `predictions`
   matcher:                  # whitened or cosine; empty: the one that suits the embedder
 
 evaluate:

@@ -10,7 +10,9 @@ from talisman.annotations.reading import read_dataset
 from talisman.data.tables import Dataset
 from talisman.data.targets import Target, assume_slices
 from talisman.detection.files import DetectorFiles
+from talisman.detection.predictions.source import PredictionFiles
 from talisman.embedding.spec import ENCODERS
+from talisman.fleet.own_predictions import read_for_inbox
 from talisman.fleet.settings import FleetSettings
 from talisman.fleet.workspace import Fleet
 from talisman.media.inbox import MEDIA_SUFFIXES
@@ -21,7 +23,8 @@ from talisman.search.query import with_words
 from talisman.support.errors import TalismanError
 from talisman.support.progress import say
 from talisman.workspace.create import create_workspace, editing, template_of
-from talisman.workspace.setup import scan_cache, setting_path, with_shared
+from talisman.workspace.settings import Detector
+from talisman.workspace.setup import REPEAT_NEW, default_config, scan_cache, setting_path, with_shared
 
 
 class FleetQuery(NamedTuple):
@@ -38,6 +41,7 @@ def start_fleet(
     asked: FleetQuery,
     files: Mapping[str, Path | None],
     settings: Mapping[str, Any] | None = None,
+    predictions: PredictionFiles | None = None,
     **shared: Any,
 ) -> Fleet:
     """`files` has the `query`, `labeled`, `holdout`, `misses` and `sidecar` paths. `settings` are any others."""
@@ -53,9 +57,10 @@ def start_fleet(
         "targets": [str(Target.parse(target)) for target in asked.targets],
         "text": list(dict.fromkeys(" ".join(text.split()) for text in asked.texts)),
         **paths,
-        "detector": {"config": "faster_rcnn_r18_640"},
+        "predictions": predictions and predictions.with_paths(lambda path: setting_path(path, folder)),
+        "detector": {},
         # Stock configs are tuned for training from scratch on eight GPUs.
-        "retrain": {"lr_scale": 0.05} if Path(shared["config"] or "").suffix else {},
+        "retrain": {"lr_scale": 0.05} if Path(shared["config"] or "").suffix else {"repeat_new": REPEAT_NEW},
         "embed": {},
         "select": {"words": has_texts or words_by_default() if asked.words is None else asked.words},
         "nightly": {"max_pending": 10 * (shared["budget"] or 100)},
@@ -69,15 +74,20 @@ def start_fleet(
     if sidecar := files.get("sidecar"):
         read_sidecar(sidecar, [], inbox)
     with scan_cache(folder) as cache:
-        _check_targets(asked, files, cache)
-        create_workspace(fleet := Fleet(folder.absolute(), checked))
+        given = _check_targets(asked, files, cache)
+        if not shared["config"]:
+            checked = checked.model_copy(update={"detector": Detector(config=default_config(given))})
+        fleet = Fleet(folder.absolute(), checked)
+        if predictions:
+            read_for_inbox(fleet)
+        create_workspace(fleet)
     with editing(fleet.root / "prefect.yaml", template_of(fleet, "work_pool.yaml")) as document:
         document["pull"][0]["prefect.deployments.steps.set_working_directory"]["directory"] = str(fleet.root)
     return fleet
 
 
-def _check_targets(asked: FleetQuery, files: Mapping[str, Path | None], cache: Path) -> None:
-    """Every file must be readable. A target needs examples in one of them, or else words."""
+def _check_targets(asked: FleetQuery, files: Mapping[str, Path | None], cache: Path) -> Dataset:
+    """Every file must be readable. A target needs examples in one of them, or else words. Returns all their labels."""
     targets = [Target.parse(target) for target in asked.targets]
     examples, saved_texts = Dataset.empty(), dict[str, list[str]]()
     if query := files.get("query"):
@@ -88,3 +98,4 @@ def _check_targets(asked: FleetQuery, files: Mapping[str, Path | None], cache: P
     described = with_words(targets, asked.texts, saved_texts)[1]
     for target in (each for each in targets if str(each) not in described):
         target.check(given)
+    return given

@@ -6,6 +6,7 @@ from talisman.fleet.layout import FleetLayout
 from talisman.fleet.ledger.rows import STATES
 from talisman.fleet.ledger.tables import accepted_picks, images_in, labeled_dataset
 from talisman.fleet.ledger.transactions import open_ledger
+from talisman.fleet.own_predictions import snapshot_predictions
 from talisman.media.inbox import scan_inbox
 from talisman.support.files import write_json
 from talisman.support.parquet import read_table
@@ -40,6 +41,7 @@ def take_snapshot(workspace: FleetLayout, _step: Step) -> None:
         left_out[f"in `{name}`"], pool = rows_of(pool, labelled), rows_except(pool, labelled)
     write_images(folder / "pool.parquet", pool)
     note_overwritten(workspace, inbox.images)
+    snapshot_predictions(workspace, inbox.images)
     catalog.remember("inbox", pool["image_id"], pool["path"])
     catalog.remember("kept", kept["image_id"], kept["path"])
     catalog.remember_left_out(left_out, inbox.skipped)

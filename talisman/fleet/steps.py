@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from talisman.annotations.queries import saved_part
-from talisman.data.tables import DETECTIONS, Dataset, among
+from talisman.data.tables import Dataset, among
 from talisman.data.targets import Target, assume_slices, boxes_for_words
+from talisman.detection.predictions.table import Predictions
 from talisman.evaluation.comparison import compare_models
 from talisman.fleet.layout import FleetLayout
 from talisman.search.query import Query, with_words
@@ -19,6 +20,7 @@ from talisman.support.files import digest_file, read_json, write_json
 from talisman.support.own_files import is_own
 from talisman.support.parquet import FORMAT_VERSION
 from talisman.support.progress import say
+from talisman.workspace import training
 from talisman.workspace.catalog import Catalog
 from talisman.workspace.layout import Problem, Step, TrainingSet
 
@@ -65,6 +67,7 @@ def problem(workspace: FleetLayout, step: Step) -> Problem:
     pool, rejected, pending = (
         catalog.read_images(snapshot / f"{name}.parquet") for name in ("pool", "rejected", "pending")
     )
+    in_use = workspace.latest_model_file()
     query = Query(
         targets,
         examples,
@@ -76,10 +79,13 @@ def problem(workspace: FleetLayout, step: Step) -> Problem:
         texts=with_words(targets, settings.text, _saved_words(workspace))[1] if settings.select.words else {},
         accepted=catalog.read(snapshot / "accepted"),
         corrected=catalog.read(snapshot / "corrected").image_ids,
+        model=workspace.model_in_use(in_use),
     )
     if settings.select.grow_query:
         query = query.with_hits(as_targets(workspace, returned.without(examples.image_ids), targets))
-    return Problem(pool, query, settings.strategy, workspace.given_checkpoint, workspace.latest_checkpoint())
+    return Problem(
+        pool, query, settings.strategy, workspace.given_checkpoint, None if settings.has_own_model else in_use
+    )
 
 
 def training_set(workspace: FleetLayout, step: Step) -> TrainingSet | None:
@@ -88,34 +94,54 @@ def training_set(workspace: FleetLayout, step: Step) -> TrainingSet | None:
     returned = Catalog(workspace).read(workspace.snapshot / "labels")
     dataset, _ = fleet_labels(workspace, returned)
     folder.mkdir(parents=True, exist_ok=True)
-    if not dataset.classes or (given and not len(returned)):
+    if workspace.settings.has_own_model and not workspace.settings.own_training.command:
+        say("The model is known by its `predictions`. For a round to retrain it, set `own_training.command`")
+        return None
+    if not dataset.classes or (workspace.given_model and not len(returned)):
         say("No boxes have come back yet, so there is nothing to train on")
         return None
     start_from = given if workspace.settings.retrain.start == "previous" else None
-    return TrainingSet(dataset, dataset.classes, start_from, bool(start_from), folder / "model.pth")
+    return TrainingSet(
+        dataset, dataset.classes, start_from, bool(start_from), workspace.new_model, returned.image_ids
+    )
+
+
+def train(workspace: FleetLayout, step: Step) -> None:
+    if not workspace.settings.own_training.command:
+        training.train(workspace, step)
+    elif chosen := training_set(workspace, step):
+        from talisman.fleet.own_training import train_by_command
+
+        train_by_command(workspace, chosen.dataset, fleet_labels(workspace, Dataset.empty())[1])
 
 
 def evaluate(workspace: FleetLayout, step: Step) -> None:
-    folder, in_use = workspace.run(step), workspace.latest_checkpoint()
+    new, in_use = workspace.new_model, workspace.latest_model_file()
     holdout = fleet_labels(workspace, Dataset.empty())[1].without(
         Catalog(workspace).read(workspace.data / "examples").image_ids
     )
     comparison = {}
-    if len(holdout) and (folder / "model/model.pth").exists():
+    if len(holdout) and new.exists():
         targets = [
             Target.parse(target)
             for target in dict.fromkeys(
                 [*read_json(workspace.data / "targets.json"), *workspace.settings.targets]
             )
         ]
-        if in_use and (not in_use.exists() or in_use.stem == digest_file(folder / "model/model.pth")):
-            in_use = workspace.given_checkpoint  # it is no use to compare a model with itself
-        before = workspace.detect(in_use, holdout.paths) if in_use else DETECTIONS.empty_table()
-        after = workspace.detect(folder / "model/model.pth", holdout.paths)
-        comparison = compare_models(
-            holdout, before, after, targets, workspace.settings.evaluate.interpolation
-        )
-    write_json(folder / "metrics.json", {"format": FORMAT_VERSION, **comparison})
+        if in_use and (not in_use.exists() or in_use.stem == digest_file(new)):
+            in_use = workspace.given_model  # it is no use to compare a model with itself
+        before = workspace.predict(in_use, holdout.images) if in_use and in_use != new else Predictions.none()
+        after = workspace.predict(new, holdout.images)
+        # An image that a model was not run on is no miss of it.
+        scored = holdout.only(after.seen & (before.seen or after.seen))
+        if len(scored) < len(holdout):
+            say(
+                f"Only {len(scored):,} of {len(holdout):,} holdout images are known to have been run, and count"
+            )
+        if len(scored):
+            interpolation = workspace.settings.evaluate.interpolation
+            comparison = compare_models(scored, before.detections, after.detections, targets, interpolation)
+    write_json(workspace.run(step) / "metrics.json", {"format": FORMAT_VERSION, **comparison})
 
 
 def evict_unused_shards(stores: Sequence["Embeddings"], problem: Problem, new_shards: set[Path]) -> None:

@@ -1,6 +1,7 @@
 """A fleet, as the stages and commands see a workspace."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Fleet(FleetLayout):
-    problem, training_set, evaluate = steps.problem, steps.training_set, steps.evaluate
+    problem, training_set, train, evaluate = steps.problem, steps.training_set, steps.train, steps.evaluate
     status, why, report = audit.status, audit.why, report.write_report
 
     def evict(self, stores: Sequence["Embeddings"], problem: Problem, new_shards: set[Path]) -> None:
@@ -43,4 +44,9 @@ class Fleet(FleetLayout):
                     else f"by files, since {label_studio.URL_VARIABLE} is not set"
                 )
 
-        return {"labeling": labeling}
+        if not self.settings.has_own_model:
+            return {"labeling": labeling}
+        from talisman.fleet.own_predictions import check_command, check_predictions
+
+        own = {"detector": partial(check_predictions, self), "training": partial(check_command, self)}
+        return {**own, "labeling": labeling}

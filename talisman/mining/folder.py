@@ -10,12 +10,14 @@ import pyarrow as pa
 from talisman.annotations.export_record import ExportRecord
 from talisman.annotations.queries import refuse_foreign_query
 from talisman.data.tables import paths_of
+from talisman.detection.predictions.source import PredictionFiles
 from talisman.media.walking import EXPORT_MARK
 from talisman.mining.origin import Origin
 from talisman.reporting.picks_files import refuse_to_replace_picks, write_picks
 from talisman.reporting.review import write_review
 from talisman.search.config import SelectionConfig
 from talisman.search.miner import Miner
+from talisman.search.misses import read_question
 from talisman.search.picks import PICKS
 from talisman.search.query import Query
 from talisman.support.files import replacing
@@ -47,6 +49,7 @@ def mine(
     text: str | Sequence[str] | None = None,
     targets: str | Sequence[str] | None = None,
     labeled: str | Path | None = None,
+    predictions: str | Path | PredictionFiles | None = None,
     strategy: str = "gcmi",
     per_video: int | None = None,
     **options: Any,
@@ -58,13 +61,18 @@ def mine(
     """
     config = {name: options.pop(name) for name in SelectionConfig.model_fields if name in options}
     config["caps"] = {**config.get("caps", {}), **({"video": per_video} if per_video else {})}
-    folder, asked = Path(out).absolute(), Query.read(query, targets, text, labeled)
-    say(asked.describe() + ". To look for fewer, give --target." * (len(asked.targets) > 1 and not targets))
+    # A mistake in the query shows before the scan, unless it takes predictions, which are matched with the pool.
+    folder, asked = Path(out).absolute(), None if predictions else Query.read(query, targets, text, labeled)
     refuse_to_replace_picks(folder)
     refuse_to_replace(folder / "review.html")
     refuse_foreign_query(folder / SAVED_QUERY)
     with locked(folder, "run"):
         miner = Miner(images, folder, **options)
+        asked = asked or read_question(miner.pool, query, targets, text, labeled, predictions)
+        say(
+            asked.describe()
+            + ". To look for fewer, give --target." * (len(asked.targets) > 1 and not targets)
+        )
         search = miner.search(asked, strategy=strategy, budget=budget, **config)
         picks = _with_lasting_paths(search.next(), miner)
         asked.save(folder / SAVED_QUERY)

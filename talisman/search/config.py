@@ -26,6 +26,7 @@ class SelectionConfig(Section):
     words: bool = (
         False  # so a workspace that lacks the setting stays as it is; new ones get `words_by_default`
     )
+    prefer_misses: bool | None = None  # None: where the model is given as predictions, which cost nothing
     matcher: str | None = None  # None: the one that suits the encoder
 
     @classmethod

@@ -7,9 +7,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from talisman.detection.predictions.probabilities import class_probabilities
+from talisman.detection.predictions.table import Predictions
 from talisman.embedding.embeddings import Embeddings
 from talisman.embedding.regions import Regions
 from talisman.search.matching import Matcher, Matches
+from talisman.search.misses import classes_of, prefer_misses
 from talisman.search.query import Query
 from talisman.selection.strategies import Reduction
 from talisman.support.errors import unknown
@@ -26,6 +29,7 @@ class StoredEvidence:
     budget: int
     eta: float
     rng: np.random.Generator
+    predict: Callable[[pa.Table], Predictions] | None = None  # given, the model's misses are preferred
 
     def __post_init__(self) -> None:
         self.size = self.pool.num_rows
@@ -35,6 +39,8 @@ class StoredEvidence:
         return self.matcher().match(self.query, self.pool)
 
     def similarities(self) -> list[np.ndarray]:
+        if self.predict:
+            return prefer_misses(self.matches, self.pool, self.predict, self.budget)
         return [each.similarity for each in self.matches]
 
     def looks(self, turn: int) -> list[np.ndarray]:
@@ -48,14 +54,20 @@ class StoredEvidence:
         return self.matches[turn].locate(rows).vectors, self.matches[turn].directions
 
     def target_columns(self) -> list[int]:
-        detector = self.embeddings().spec.detector
-        classes = detector.classes() if detector else []
+        if isinstance(model := self.query.model, Predictions):
+            classes = model.classes
+        else:
+            classes = detector.classes() if (detector := self.embeddings().spec.detector) else []
         for target in self.query.targets:
-            if target.label not in classes:
+            if not classes_of(target, classes):
                 raise unknown("class for this detector", target.label, classes)
-        return sorted({classes.index(target.label) for target in self.query.targets})
+        return sorted(
+            {classes.index(name) for each in self.query.targets for name in classes_of(each, classes)}
+        )
 
     def from_probabilities(self, reduce: Reduction) -> np.ndarray:
+        if isinstance(model := self.query.model, Predictions):
+            return np.concatenate([reduce(*part) for part in class_probabilities(model, self.pool)])
         return self._reduce(self.pool, ["probabilities"], reduce)
 
     def from_features(self, reduce: Reduction, rows: np.ndarray | None) -> np.ndarray:

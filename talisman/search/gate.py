@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from talisman.data.tables import attribute_names, paths_of
+from talisman.data.tables import attribute_names, paths_of, rows_except
+from talisman.detection.predictions.table import Predictions
 from talisman.embedding.store import Store
 from talisman.media.images import UnreadableImageError, load_image
 from talisman.search.config import DUPLICATE_THRESHOLD, SelectionConfig
@@ -73,6 +74,13 @@ class Gate:
         # Turning duplicate control off must not let the holdout into training.
         self._held_out = Repeats(pixels.signatures(query.held_out), threshold or DUPLICATE_THRESHOLD)
         self._known = Repeats(pixels.signatures(query.known_images()), threshold) if threshold else None
+
+    def pass_over_unseen(self, pool: pa.Table, predictions: Predictions) -> list[str]:
+        """The ids of the images that the model never saw, which a strategy cannot rank by its doubt."""
+        skip = Skip("not known to have been run", "the predictions say nothing of it")
+        unseen = rows_except(pool, predictions.seen)["image_id"].to_pylist()
+        self.skips |= dict.fromkeys(unseen, skip)
+        return unseen
 
     def admit(self, image: Mapping[str, Any], matched_box: Callable[[], np.ndarray | None]) -> bool:
         """Whether that row of IMAGES may be picked. If so, it counts as picked."""

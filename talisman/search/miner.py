@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from talisman.data.tables import IMAGES, among, attribute_of
 from talisman.detection.files import DetectorFiles
+from talisman.detection.predictions.source import PredictionFiles
 from talisman.embedding.embeddings import Embeddings
 from talisman.embedding.spec import EmbeddingSpec
 from talisman.media.inbox import scan_inbox
@@ -20,6 +21,7 @@ from talisman.search.candidates import Candidates
 from talisman.search.config import SelectionConfig, words_by_default
 from talisman.search.gate import Signatures
 from talisman.search.matching import MATCHERS, SAMPLE_IMAGES, Matcher
+from talisman.search.misses import read_question
 from talisman.search.query import Query, listed
 from talisman.search.search import Search
 from talisman.selection.strategies import STRATEGIES
@@ -89,6 +91,7 @@ class Miner:
         targets: str | Sequence[str] | None = None,
         *,
         labeled: str | Path | None = None,
+        predictions: str | Path | PredictionFiles | None = None,
         only: Mapping[str, Sequence[str]] | None = None,
         ready_only: bool = False,
         strategy: str = "gcmi",
@@ -98,11 +101,12 @@ class Miner:
         """Look for the examples of `query`, a label file or a folder of crops, and for what `text` describes.
 
         `targets` narrows the query to those classes or slices. `labeled` is labelled data, to learn from and
-        never to pick. `only` keeps the images whose attributes have those values, and `ready_only` those that
+        never to pick. `predictions` are a model's, whose misses are preferred.
+        `only` keeps the images whose attributes have those values, and `ready_only` those that
         are embedded already. `config` is any setting of `params.yaml`'s `select`.
         """
         if not isinstance(query, Query):
-            query = Query.read(query, targets, text, labeled)
+            query = read_question(self.pool, query, targets, text, labeled, predictions)
         if config.get("words") is None:
             config["words"] = bool(query.texts) or self.words_by_default
         checked, reads = SelectionConfig.checked(config), STRATEGIES[strategy].reads

@@ -12,13 +12,15 @@ from talisman.annotations.reading import read_dataset
 from talisman.data.split import draw_query
 from talisman.data.tables import IMAGES, Dataset, among
 from talisman.data.targets import Target, assume_slices, hits
+from talisman.detection.files import DetectorFiles
+from talisman.detection.predictions.table import Predictions
 from talisman.support.errors import TalismanError
 from talisman.support.progress import say
 
 # The labelled set of a fleet can be huge, and more of it than this teaches selection nothing new.
 _MOST_LABELED = 2000
 MOST_EXAMPLES = 300
-_DRAWN_EXAMPLES = 30
+DRAWN_EXAMPLES = 30
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Query:
         default_factory=Dataset.empty
     )  # picks that a person said yes to, each with a box
     corrected: Sequence[str] = ()  # those of `accepted` whose box the person drew
+    model: Predictions | DetectorFiles | None = None  # the one that the picks are to improve
 
     @classmethod
     def read(
@@ -72,7 +75,7 @@ class Query:
             raise TalismanError("Say what to look for, with --query, --text, or --target and --labeled.")
         examples = assume_slices(examples, wanted)
         for target in (each for each in wanted if not each.objects(examples).num_rows):
-            if count := min(_DRAWN_EXAMPLES, target.objects(labeled).num_rows):
+            if count := min(DRAWN_EXAMPLES, target.objects(labeled).num_rows):
                 examples = examples.joined(draw_query(labeled, [target], count, seed=0))
             elif str(target) not in words or (targets and len(examples)):
                 target.check(examples.updated(labeled))

@@ -10,12 +10,14 @@ import pyarrow as pa
 
 from talisman.data.tables import XYXY, Dataset, rows_except
 from talisman.data.targets import Target
+from talisman.detection.predictions.table import Predictions
 from talisman.search.account import Account
 from talisman.search.candidates import Candidates
 from talisman.search.config import SelectionConfig
 from talisman.search.evidence import StoredEvidence
 from talisman.search.gate import Gate
 from talisman.search.matching import Matcher, Matches
+from talisman.search.misses import predictor_for
 from talisman.search.picks import PICKS, describe_picks, in_pixels
 from talisman.search.query import Query
 from talisman.selection.greedy import greedy
@@ -68,6 +70,8 @@ class Search:
                 0,
                 len(pool),
             )
+            if self._strategy.reads == "detector" and isinstance(query.model, Predictions):
+                pool = pool.without(gate.pass_over_unseen(pool.table(), query.model))
             while len(picks) < budget and len(pool):  # again only if the gate has used up a shortlist
                 is_matched = self._strategy.reads == "similarity"
                 shortlist = (
@@ -146,7 +150,10 @@ class Search:
         """The picks, what they rest on, and how many images were under `min_similarity`."""
         query, config = self.query, self.config
         embeddings = partial(self._miner.embeddings, self._name)
-        evidence = StoredEvidence(query, pool, embeddings, self._matcher, budget, config.eta, self._rng)
+        predict = predictor_for(query, config.prefer_misses, self._miner.spec)
+        evidence = StoredEvidence(
+            query, pool, embeddings, self._matcher, budget, config.eta, self._rng, predict
+        )
         objectives = self._strategy.objectives(evidence)
         matches = evidence.matches if self._strategy.reads == "similarity" else []
         scores = [each.similarity.max(axis=1) for each in matches] or [

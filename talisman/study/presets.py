@@ -2,18 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
 from talisman.data.tables import Dataset
 from talisman.search.config import words_by_default
 from talisman.support.errors import unknown
+from talisman.workspace.setup import REPEAT_NEW, default_config, has_wide_scenes
 
 PRESETS = ("cpu", "paper")
-
-
-def has_wide_scenes(dataset: Dataset) -> bool:
-    """Street scenes such as BDD100K's, with small objects, as opposed to photographs such as VOC's."""
-    return bool(np.median(np.maximum(dataset.images["width"], dataset.images["height"])) > 512)
 
 
 def preset_settings(preset: str, dataset: Dataset, target_count: int) -> dict[str, Any]:
@@ -24,7 +18,8 @@ def preset_settings(preset: str, dataset: Dataset, target_count: int) -> dict[st
         return {
             "strategies": ["gcmi", "flmi", "random"],
             "rounds": 2,
-            "detector": {"config": "faster_rcnn_r18_640" if wide else "faster_rcnn_r18_320"},
+            "detector": {"config": default_config(dataset)},
+            "retrain": {"repeat_new": REPEAT_NEW},
             "split": {"query_objects": 10 if target_count == 1 else 5},
             "embed": {},
             "select": {"words": words_by_default()},

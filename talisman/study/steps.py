@@ -32,6 +32,7 @@ def problem(workspace: StudyLayout, step: Step) -> Problem:
         catalog.read(folder / "query"),
         labeled,
         held_out=catalog.read_images(folder / "test/images.parquet"),
+        model=workspace.detector(workspace.run(step.previous) / "model.pth"),
         served=[
             str(target) for target in targets[: (step.round - 1) * settings.select.budget % len(targets)]
         ],
@@ -67,9 +68,10 @@ def training_set(workspace: StudyLayout, step: Step) -> TrainingSet:
     folder, classes = workspace.run(step), read_json(workspace.data / "classes.json")
     continues = workspace.settings.retrain.start == "previous" and step.round > 0
     start_from = workspace.run(step.previous) / "model.pth" if continues else workspace.given_checkpoint
-    return TrainingSet(
-        Catalog(workspace).read(folder / "labeled"), classes, start_from, continues, folder / "model.pth"
-    )
+    earlier = step.previous if continues else Step(step.seed)
+    labeled, known = (Catalog(workspace).read(workspace.run(each) / "labeled") for each in (step, earlier))
+    new_images = labeled.without(known.image_ids).image_ids
+    return TrainingSet(labeled, classes, start_from, continues, folder / "model.pth", new_images)
 
 
 def evaluate(workspace: StudyLayout, step: Step) -> None:

@@ -8,6 +8,7 @@ from talisman.study import audit, rounds, steps
 from talisman.study.layout import StudyLayout
 from talisman.study.settings import StudySettings
 from talisman.support.locks import locked
+from talisman.workspace import training
 from talisman.workspace.layout import Observer, Problem
 from talisman.workspace.settings import read_values
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Study(StudyLayout):
-    problem, training_set, evaluate = steps.problem, steps.training_set, steps.evaluate
+    problem, training_set, train, evaluate = steps.problem, steps.training_set, training.train, steps.evaluate
     status, why, next_round = audit.status, audit.why, rounds.next_round
 
     def evict(self, stores: Sequence["Embeddings"], problem: Problem, new_shards: set[Path]) -> None:

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, reduce
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -12,7 +13,9 @@ from PIL import Image
 from talisman.accel.hardware import Hardware
 from talisman.data.tables import Dataset
 from talisman.data.targets import Target
+from talisman.detection.protocols import Training
 from talisman.embedding.spec import ENCODERS, PROPOSERS
+from talisman.media.images import load_image
 from talisman.search.query import Query
 from talisman.support.errors import TalismanError
 from talisman.workspace.layout import Problem, Workspace
@@ -24,12 +27,20 @@ _HEADROOM = 1e9  # for checkpoints and tables
 def checkup(workspace: Workspace) -> Iterator[tuple[str, bool, str]]:
     """(What was checked, whether it passed, what was found)."""
     checks = _Checks(workspace)
-    names = ["device", "data", "classes", "detector", "embedder", "disk"]
+    names = ["device", "data", "classes", "detector", "training", "embedder", "disk"]
     for name, check in ({name: getattr(checks, name) for name in names} | workspace.checks()).items():
         try:
             yield name, True, check()
         except TalismanError as error:
             yield name, False, str(error)
+
+
+def _one_box_in(path: str, classes: list[str]) -> Dataset:
+    """Something to take a step on, where nothing is labelled yet."""
+    width, height = load_image(path)[1]
+    box = {"label": next(iter(classes), "object"), "x1": 0, "y1": 0, "x2": width / 2, "y2": height / 2}
+    image = {"image_id": "one", "path": path, "width": width, "height": height}
+    return Dataset.from_rows([image], [{"image_id": "one", **box}])
 
 
 class _Checks:
@@ -68,9 +79,8 @@ class _Checks:
         return f"{len(self._labels):,} labelled images{self._pool[1]}"
 
     def classes(self) -> str:
-        if not self._checkpoint:
+        if not (known := self._workspace.model_classes()):
             return ", ".join(self._labels.classes)
-        known = self._workspace.detector(self._checkpoint).classes()
         spelling = {name.casefold(): name for name in known}
         new = [name for name in self._labels.classes if name not in known]
         for name in new:
@@ -89,6 +99,27 @@ class _Checks:
         with self._picture() as path:
             found = self._workspace.detect(self._checkpoint, {"one": path})
         return f"{config.name} runs with the ops at hand, and found {found.num_rows} boxes in one image"
+
+    def training(self) -> str:
+        settings, config = self._settings, self._workspace.detector_config
+        if settings.detector.backend != "mmdet":
+            return f"not tried: the back end {settings.detector.backend} does it"
+        from talisman.detection.mmdet.training import try_training
+
+        known = self._workspace.model_classes()
+        schedule = (
+            settings.retrain if self._checkpoint and settings.retrain.start == "previous" else settings.train
+        )
+        with self._picture() as path:
+            labels = self._labels if self._labels.objects.num_rows else _one_box_in(path, known)
+            classes = list(dict.fromkeys([*known, *labels.classes]))
+            hardware = Hardware.choose(settings.device, settings.precision)
+            start_from = self._checkpoint if settings.retrain.start == "previous" else None
+            trial = Training(
+                config, classes, Path(), Path(), hardware, 0, start_from, schedule.epochs, schedule.lr_scale
+            )
+            try_training(trial, labels)
+        return f"{config.name} took a step"
 
     def embedder(self) -> str:
         embed = self._settings.embed

@@ -59,6 +59,7 @@ class TrainingSet(NamedTuple):
     start_from: Path | None
     is_retraining: bool  # which schedule applies: `retrain`, or else `train`
     output: Path
+    new_images: Sequence[str]  # the ids of the picks that `retrain.repeat_new` applies to
 
 
 class Observer:
@@ -95,6 +96,10 @@ class Workspace(ABC, Generic[OwnSettings]):
         """None if there is nothing to train on."""
 
     @abstractmethod
+    def train(self, step: Step) -> None:
+        """Write the step's model, if there is anything to train on."""
+
+    @abstractmethod
     def evaluate(self, step: Step) -> None:
         """Score the step's model on its test set, and write `metrics.json`."""
 
@@ -127,7 +132,15 @@ class Workspace(ABC, Generic[OwnSettings]):
         return [Step()]
 
     def checks(self) -> dict[str, Callable[[], str]]:
-        """What `talisman doctor` checks in this kind alone."""
+        """What `talisman doctor` checks in this kind alone, or otherwise than in the others."""
+        return {}
+
+    def stamp_extras(self) -> dict[str, Any]:
+        """By stage: whatever else decides its result, and is no param or dep in `dvc.yaml`."""
+        return {}
+
+    def other_paths(self) -> dict[str, str]:
+        """The settings of this kind alone that name a file or folder, less `dataset_settings`."""
         return {}
 
     def pool_files(self, labels: Dataset) -> tuple[int, str]:
@@ -167,6 +180,11 @@ class Workspace(ABC, Generic[OwnSettings]):
         return self.root / ".talisman"
 
     @property
+    def feature_cache(self) -> Path:
+        """What a detector's frozen backbone made of each image, for every epoch, round and strategy."""
+        return self.cache / "features"
+
+    @property
     def store_root(self) -> str:
         return self.resolve(self.settings.store.location or ".talisman/store")
 
@@ -184,7 +202,13 @@ class Workspace(ABC, Generic[OwnSettings]):
         return self.path(self.settings.detector.checkpoint)
 
     def detector(self, checkpoint: Path) -> DetectorFiles:
-        return DetectorFiles(self.detector_config, checkpoint, self.settings.detector.backend)
+        return DetectorFiles(
+            self.detector_config, checkpoint, self.settings.detector.backend, self.feature_cache
+        )
+
+    def model_classes(self) -> list[str]:
+        """Those of the model that was brought, in its order."""
+        return self.detector(self.given_checkpoint).classes() if self.given_checkpoint else []
 
     def detect(self, checkpoint: Path, paths: Mapping[str, str]) -> pa.Table:
         """That model's DETECTIONS in the images, whose `paths` are by id."""

@@ -67,7 +67,7 @@ def _given_paths(workspace: Workspace) -> dict[str, str | None]:
     values = workspace.settings.model_dump()
     names = "detector.config detector.checkpoint embed.model store.location inbox.location inbox.sidecar"
     nested = {name: values.get(name.split(".")[0], {}).get(name.split(".")[1]) for name in names.split()}
-    return nested | {name: values[name] for name in workspace.dataset_settings}
+    return nested | workspace.other_paths() | {name: values[name] for name in workspace.dataset_settings}
 
 
 def _mark_of(workspace: Workspace, stage: str) -> Path:

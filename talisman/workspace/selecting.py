@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from talisman.detection.files import DetectorFiles
+from talisman.detection.predictions.table import Predictions
 from talisman.embedding.embeddings import Embeddings
 from talisman.embedding.spec import ENCODERS, PROPOSERS
 from talisman.search.miner import Miner
@@ -42,7 +44,8 @@ def miner_for(workspace: Workspace, problem: Problem) -> Miner:
 def embed(workspace: Workspace, step: Step) -> None:
     """Fill the store. The out is only a manifest: embeddings are too big for DVC."""
     problem, fingerprint = workspace.problem(step), None
-    if (reads := STRATEGIES[problem.strategy].reads) != "nothing":
+    reads, model = STRATEGIES[problem.strategy].reads, problem.query.model
+    if reads == "similarity" or (reads == "detector" and not isinstance(model, Predictions)):
         miner, query = miner_for(workspace, problem), problem.query
         is_matched = reads == "similarity"
         stores = (
@@ -61,6 +64,8 @@ def embed(workspace: Workspace, step: Step) -> None:
         "images": problem.pool.num_rows,
         "image_ids": digest_values([digest_values(batch.to_pydict()) for batch in ids]),
     }
+    if workspace.settings.select.prefer_misses and isinstance(model, DetectorFiles):
+        manifest["model"] = model.digest()  # so that another model calls for another selection
     write_json(workspace.run(step) / "embeddings.json", manifest)
 
 

@@ -38,6 +38,7 @@ class Retrain(Section):
     start: Literal["previous", "scratch"] = "previous"
     epochs: Count = 3
     lr_scale: Positive = 0.7
+    repeat_new: Count = 1
 
 
 class Embed(Section):

@@ -7,12 +7,29 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from talisman.annotations.manifest import SCAN_CACHE
+from talisman.data.tables import Dataset
 from talisman.detection.files import find_config
 from talisman.embedding.spec import ENCODERS
 from talisman.media.scan import absolute
 from talisman.support.files import is_url
 from talisman.workspace.create import refuse_existing
+
+REPEAT_NEW = 4
+
+
+def has_wide_scenes(dataset: Dataset) -> bool:
+    """Street scenes such as BDD100K's, with small objects, as opposed to photographs such as VOC's."""
+    return bool(np.median(np.maximum(dataset.images["width"], dataset.images["height"])) > 512)
+
+
+def default_config(dataset: Dataset) -> str:
+    """The detector for images like these. With none to go by, they are taken to be large."""
+    return (
+        "faster_rcnn_dinov2_960" if not len(dataset) or has_wide_scenes(dataset) else "faster_rcnn_dinov2_320"
+    )
 
 
 def with_shared(

@@ -13,10 +13,12 @@ def train(workspace: Workspace, step: Step) -> None:
         return
     from talisman.accel.hardware import Hardware
 
-    dataset, classes, start_from, is_retraining, output = training_set
+    dataset, classes, start_from, is_retraining, output, new_images = training_set
     settings, config, seed = workspace.settings, workspace.detector_config, step.seed
     hardware = Hardware.choose(settings.device, settings.precision)
     schedule = settings.retrain if is_retraining else settings.train
+    # Repeating every image would only multiply the epochs.
+    repeat_new = 1 if set(new_images).issuperset(dataset.image_ids) else settings.retrain.repeat_new
     if start_from:
         classes = list(dict.fromkeys([*workspace.detector(start_from).classes(), *classes]))
     inputs = digest_values(
@@ -28,7 +30,7 @@ def train(workspace: Workspace, step: Step) -> None:
             seed,
             start_from and digest_file(start_from),
         ],
-        [schedule.model_dump(), settings.train.processes, hardware],
+        [schedule.model_dump(), settings.train.processes, hardware, sorted(new_images), repeat_new],
     )
     # DVC deletes a stage's outs before it runs, so what a rerun resumes from lives outside them.
     attempts = workspace.cache / "training" / digest_values(output.relative_to(workspace.root))
@@ -49,6 +51,9 @@ def train(workspace: Workspace, step: Step) -> None:
             schedule.epochs,
             schedule.lr_scale,
             settings.train.processes,
+            new_images=new_images,
+            repeat_new=repeat_new,
+            feature_cache=workspace.feature_cache,
         ),
         dataset,
     )

@@ -13,6 +13,7 @@ from talisman.fleet.report import model_summary
 from talisman.kinds import open_workspace
 from talisman.media.inbox import scan_inbox
 from talisman.support.files import digest_file
+from talisman.workspace.checkup import checkup
 from talisman.workspace.create import update_settings
 from tests.support import CONFIG, TINY, batches, dvc, status, talisman, write_clip, write_coco
 
@@ -164,4 +165,11 @@ def test_doctor_names_an_op_that_is_missing(fleet, detector_files):
     update_settings(fleet, {"detector": {"config": "soft.py", "checkpoint": str(detector_files.checkpoint)}})
     output = talisman(fleet, "doctor", fails=True)
     assert "FAIL detector: This model needs mmcv's compiled op 'softnms'" in output
-    assert "ok   embedder" in output
+    assert "ok   embedder" in output and "ok   training" in output
+
+
+def test_doctor_refuses_a_config_that_cannot_be_trained(fleet):
+    (fleet / "masks.py").write_text('_base_ = "mmdet::rtmdet/rtmdet-ins_tiny_8xb32-300e_coco.py"\n')
+    update_settings(fleet, {"detector": {"config": "masks.py"}})
+    findings = {name: (passed, finding) for name, passed, finding in checkup(open_workspace(fleet))}
+    assert not findings["training"][0] and "learns from masks" in findings["training"][1]

@@ -32,6 +32,7 @@ from talisman.detection.mmdet.recipe import (
 )
 from talisman.detection.mmdet.starting import StartingWeights
 from talisman.detection.mmdet.stock_config import write_stock_config
+from talisman.detection.mmdet.threads import SpareCoresHook
 from talisman.detection.protocols import Training
 from talisman.support.errors import TalismanError
 from talisman.support.files import write_json, write_text
@@ -184,7 +185,9 @@ def _build_runner(config: Config, training: Training) -> Any:
 
 @quietly()
 def _run(training: Training, *hooks: Hook) -> None:
-    config, runner = read_config(training.config), None
+    config, runner, threads = read_config(training.config), None, torch.get_num_threads()
+    if training.hardware.device == "cpu" and threads > 1:
+        hooks = (*hooks, SpareCoresHook())
     try:
         _fit_config(config, training)
         start = StartingWeights(config, training.classes, training.start_from)
@@ -199,6 +202,8 @@ def _run(training: Training, *hooks: Hook) -> None:
         if runner and runner.iter:  # it can be trained, so the fault lies elsewhere
             raise
         raise _untrainable(config, error) from error
+    finally:
+        torch.set_num_threads(threads)
     if is_main_process():
         averaged = [hook.ema_model.module for hook in runner.hooks if isinstance(hook, EMAHook)]
         write_checkpoint(training.output, averaged[0] if averaged else model, training.classes)

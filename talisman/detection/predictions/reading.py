@@ -14,6 +14,7 @@ from talisman.data.tables import DETECTIONS, XYXY, rows_of
 from talisman.detection.predictions.formats import read_run
 from talisman.detection.predictions.matching import ImageNames, name_of_file
 from talisman.detection.predictions.records import Hints, ImageRecord, Run
+from talisman.detection.predictions.table import Predictions
 from talisman.support.errors import TalismanError
 from talisman.support.files import digest
 
@@ -22,17 +23,13 @@ _MOST_FAR_OUTSIDE = 0.1  # of the boxes
 
 
 @dataclass(frozen=True)
-class Predictions:
-    """An image in `seen` with no detection holds nothing that the model finds. Of any other, nothing is known."""
+class PredictionsReading(Predictions):
+    """Its detections are by image, and then surest first."""
 
-    detections: pa.Table  # DETECTIONS, by image and then surest first
-    seen: frozenset[str]  # the ids of the images that the model is known to have been run on
-    classes: list[str]  # all that the model knows
     has_scores: bool  # if not, every score is 1
     format: str
     unmatched: list[str]  # names in the files that fit no image
     notes: list[str]  # for the user
-    files: list[str]  # all that were read, for a fingerprint
 
 
 def read_predictions(
@@ -43,7 +40,8 @@ def read_predictions(
     first_class_id: int | None = None,
     annotations: Path | None = None,
     ran_on: Collection[str] | None = None,
-) -> Predictions:
+    must_match: bool = True,
+) -> PredictionsReading:
     """Read a file, folder or zip file of predictions for `images`, an IMAGES table.
 
     Give every image at once, since a name is only known to be ambiguous if both of its images are there.
@@ -53,6 +51,7 @@ def read_predictions(
     `annotations` is the file that COCO results refer to; by default the one beside them.
     `ran_on` holds the ids of exactly the images that the model was run on, if that is known. Ultralytics
     writes nothing for an image in which it finds nothing, so without it such an image may count as never run.
+    With `must_match`, files that name none of the images are a mistake.
     """
     if first_class_id not in (None, 0, 1):
         raise TalismanError(f"--first-class-id is {first_class_id}. Give 0 or 1.")
@@ -62,24 +61,21 @@ def read_predictions(
         names = ImageNames(images)
         matched, unmatched = _match(run, names, tree.given)
         seen = {*matched, *_drawn(run, names, tree)} if ran_on is None else images["image_id"].to_pylist()
+    if must_match and unmatched and not matched:
+        raise TalismanError(
+            f"None of the {len(unmatched):,} images that {tree.given} names, such as {unmatched[0]!r}, is among "
+            "the images. Run the model on these images, under these names."
+        )
     detections = _table(run, matched, images, tree.given)
     run.counts["names in the predictions that fit no image"] = len(unmatched)
-    run.counts["images not known to have been run"] = len(set(images["image_id"].to_pylist()) - set(seen))
     notes = notes_of(run.counts)
     if not run.has_scores:
         notes.append(
             "the predictions have no scores, so each counts as 1; Ultralytics' `save_conf` adds them"
         )
     known = list(dict.fromkeys(name for _, name in sorted(run.classes.items())))
-    return Predictions(
-        detections,
-        frozenset(seen),
-        known,
-        run.has_scores,
-        run.format,
-        unmatched,
-        notes,
-        sorted(tree.files_read),
+    return PredictionsReading(
+        detections, frozenset(seen), known, run.has_scores, run.format, unmatched, notes
     )
 
 
@@ -95,11 +91,6 @@ def _match(run: Run, names: ImageNames, source: str) -> tuple[dict[str, ImageRec
                 f"{source} has different predictions for what seems one image: {matched[image_id].name} and "
                 f"{record.name}. Give one run's files, or name their folders as the images' are."
             )
-    if unmatched and not matched:
-        raise TalismanError(
-            f"None of the {len(unmatched):,} images that {source} names, such as {unmatched[0]!r}, is among "
-            "the images. Run the model on these images, under these names."
-        )
     return matched, unmatched
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from talisman.annotations.export_record import ExportRecord
 from talisman.annotations.exports import check_format, unused_folder
 from talisman.annotations.handout import Handout
-from talisman.data.tables import XYXY, paths_of, rows_of
+from talisman.data.tables import XYXY, rows_of
 from talisman.evaluation.comparison import FOUND_SCORE
 from talisman.fleet.labeling.past_names import inbox_files
 from talisman.fleet.layout import FleetLayout
@@ -18,6 +18,7 @@ from talisman.fleet.ledger.tables import boxes_by_image, images_in, labeled_data
 from talisman.fleet.ledger.transactions import open_ledger
 from talisman.reporting.exporting import Exported, export
 from talisman.support.errors import TalismanError, unknown
+from talisman.support.progress import say
 
 
 def team_classes(workspace: FleetLayout) -> list[str]:
@@ -33,7 +34,12 @@ def knows_team_classes(workspace: FleetLayout) -> bool:
     settings = workspace.settings
     with open_ledger(workspace.ledger) as ledger:
         has_labels = bool(ledger.counts()["labeled"])
-    sources = (settings.labeled, settings.holdout, settings.detector.checkpoint)
+    sources = (
+        settings.labeled,
+        settings.holdout,
+        settings.detector.checkpoint,
+        settings.predictions.location,
+    )
     return has_labels or any(sources) or bool(ExportRecord(workspace.root).classes())
 
 
@@ -86,8 +92,8 @@ def pending_handout(workspace: FleetLayout, image_ids: Collection[str], prelabel
                 picks[image_id].update(zip(XYXY, region, strict=True))
     boxes = {}
     if prelabels:
-        checkpoint = workspace.checkpoint(trained.path if trained else None)
-        boxes = boxes_by_image(_model_boxes(workspace, checkpoint, images))
+        model_file = workspace.model_file(trained.path if trained else None)
+        boxes = boxes_by_image(_model_boxes(workspace, model_file, images))
         with open_ledger(workspace.ledger, write=True) as ledger:
             ledger.add_prelabels(boxes)
     named = (box["label"] for each in boxes.values() for box in each)
@@ -107,8 +113,11 @@ def _named(workspace: FleetLayout, handout: Handout) -> Handout:
     return replace(handout, names=ExportRecord(workspace.root).name(originals, files))
 
 
-def _model_boxes(workspace: FleetLayout, checkpoint: Path | None, images: pa.Table) -> pa.Table:
-    if not checkpoint:
+def _model_boxes(workspace: FleetLayout, model_file: Path | None, images: pa.Table) -> pa.Table:
+    if not (model := workspace.model_in_use(model_file)):
         raise TalismanError("Pre-labels come from a model, and there is none yet. Turn `prelabels` off.")
-    found = workspace.detect(checkpoint, paths_of(images))
+    predictions = workspace.predict(model, images)
+    if unseen := len(images) - len(predictions.seen):
+        say(f"{unseen:,} images get no pre-labels, since the model is not known to have been run on them")
+    found = predictions.detections
     return found.filter(pc.greater_equal(found["score"], FOUND_SCORE))

@@ -127,3 +127,4 @@ class Model(Row):
     at: str = Field(default_factory=now)
     adopted: bool = True  # otherwise it is kept, and the model before it stays in use
     config: str | None = None
+    folder: str | None = None  # what the team's own command wrote; `path` then holds its predictions
