@@ -17,8 +17,13 @@ from talisman.fleet.publish import publish_batches
 from talisman.fleet.setup import FleetQuery, start_fleet
 from talisman.fleet.workspace import Fleet
 from talisman.media.inbox import scan_inbox
-from talisman.mining.findings import answered_and_mined, folder_classes, present_images, scanned_files
-from talisman.mining.folder import SAVED_QUERY
+from talisman.mining.findings import (
+    SAVED_QUERY,
+    answered_and_mined,
+    folder_classes,
+    present_images,
+    scanned_files,
+)
 from talisman.mining.journal import Journal, Standing
 from talisman.mining.origin import Origin
 from talisman.mining.questions import query_of

@@ -8,6 +8,7 @@ import pyarrow as pa
 from talisman.annotations.export_record import ExportRecord
 from talisman.annotations.exports import check_format, unused_folder
 from talisman.annotations.handout import Handout
+from talisman.annotations.queries import saved_part
 from talisman.data.tables import IMAGES, XYXY
 from talisman.data.targets import Target
 from talisman.media.images import UnreadableImageError, read_image_bytes, upright_size
@@ -19,6 +20,8 @@ from talisman.support.files import digest
 from talisman.support.own_files import is_own
 from talisman.support.parquet import read_table
 from talisman.support.progress import track
+
+SAVED_QUERY = "saved-query"  # the folder with what `mine` was last asked
 
 
 def has_findings(folder: Path) -> bool:
@@ -90,12 +93,19 @@ def _image_of(pick: Row) -> Row:
 
 
 def folder_classes(folder: Path) -> list[str]:
-    """The team's classes, if people have listed them, and the targets' own."""
-    targets = [target.name for target in Journal(folder).standing().targets.values()]
+    """The team's classes, if people have listed them, and the targets' own. Words that name a class are none."""
+    sought, listed = Journal(folder).standing().targets.values(), ExportRecord(folder).classes()
+    targets = [target.name for target in sought]
     targets += [pick["target"] for pick in wanted_picks(folder) if pick["target"]]
-    return list(
-        dict.fromkeys([*ExportRecord(folder).classes(), *(Target.parse(name).label for name in targets)])
-    )
+    phrases = [
+        *(target.words for target in sought),
+        *saved_part(folder / SAVED_QUERY).get("texts", {}).values(),
+    ]
+    named = {
+        text for each in phrases for text in each if any(Target(name).is_named_in(text) for name in listed)
+    }
+    labels = (Target.parse(name).label for name in targets)
+    return list(dict.fromkeys([*listed, *(label for label in labels if label not in named)]))
 
 
 def export_findings(folder: Path, form: str, out: Path | None, accepted_only: bool = False) -> Exported:

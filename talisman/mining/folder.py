@@ -12,6 +12,7 @@ from talisman.annotations.queries import refuse_foreign_query
 from talisman.data.tables import paths_of
 from talisman.detection.predictions.source import PredictionFiles
 from talisman.media.walking import EXPORT_MARK
+from talisman.mining.findings import SAVED_QUERY
 from talisman.mining.origin import Origin
 from talisman.reporting.picks_files import refuse_to_replace_picks, write_picks
 from talisman.reporting.review import write_review
@@ -25,8 +26,6 @@ from talisman.support.locks import locked
 from talisman.support.own_files import refuse_to_replace
 from talisman.support.parquet import write_table
 from talisman.support.progress import say
-
-SAVED_QUERY = "saved-query"
 
 
 def embed_folder(images: str | Path, out: Path, words: bool | None = None, **options: Any) -> str:

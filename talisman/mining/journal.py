@@ -77,23 +77,36 @@ class Standing:
     examples: dict[str, Example] = field(default_factory=dict)
     answers: dict[str, Answer] = field(default_factory=dict)
     steps: int = 0
+    stale: set[str] = field(default_factory=set)  # answers from before their target's last words or example
 
     def apply(self, step: list[Entry]) -> None:
         """Take one more step."""
         self.steps += 1
         for entry in step:
             if isinstance(entry, Sought):
+                if entry.id in self.targets and entry.words != self.targets[entry.id].words:
+                    self._renew(entry.id)
                 self.targets[entry.id] = entry
             elif isinstance(entry, Example):
                 self.examples[entry.id] = entry
+                self._renew(entry.target)
             elif isinstance(entry, Removal):
                 self.targets.pop(entry.id, None)
                 kept = (each for each in self.examples.values() if entry.id not in (each.id, each.target))
                 self.examples = {each.id: each for each in kept}
             else:
                 self.answers.pop(entry.image["image_id"], None)
+                self.stale.discard(entry.image["image_id"])
                 if entry.verdict:
                     self.answers[entry.image["image_id"]] = entry
+
+    def _renew(self, target_id: str) -> None:
+        self.stale |= {key for key, answer in self.answers.items() if answer.target == target_id}
+
+    def fresh_verdicts(self, target_id: str) -> list[str | None]:
+        """Those given since the target's words or examples were last added to, oldest first."""
+        fresh = (answer for key, answer in self.answers.items() if key not in self.stale)
+        return [answer.verdict for answer in fresh if answer.target == target_id]
 
     def answered(self, verdict: str) -> list[Answer]:
         """The yeses or the noes."""

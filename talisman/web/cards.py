@@ -46,10 +46,14 @@ def has(image: Row, only: Mapping[str, str]) -> bool:
 
 
 def tally(verdicts: Sequence[str | None]) -> Row:
-    """Of answers, oldest first. A search has run dry when at most one of its last `RECENT` was a yes."""
+    """Of answers, oldest first."""
     recent = [verdict == "yes" for verdict in verdicts if verdict in ("yes", "no")][-RECENT:]
-    is_dry = len(recent) == RECENT and sum(recent) <= 1
-    return {"yes": verdicts.count("yes"), "no": verdicts.count("no"), "recent": recent, "is_dry": is_dry}
+    return {"yes": verdicts.count("yes"), "no": verdicts.count("no"), "recent": recent}
+
+
+def has_run_dry(verdicts: Sequence[str | None]) -> bool:
+    """Whether at most one of a target's last `RECENT` answers was a yes."""
+    return len(verdicts) >= RECENT and verdicts[-RECENT:].count("yes") <= 1
 
 
 def inside(box: Sequence[float], image: Row) -> tuple[float, float, float, float]:

@@ -25,13 +25,14 @@ from talisman.reporting.pages import box_of
 from talisman.search.picks import PICKS
 from talisman.search.query import Query
 from talisman.support.errors import TalismanError
-from talisman.web.cards import Row, card, has, inside, tally
+from talisman.web.cards import Row, card, has, has_run_dry, inside, tally
 from talisman.web.messages import Answering, Boxing, Looking, Naming
 from talisman.web.pool import Pool
 
 if TYPE_CHECKING:
     from talisman.search.search import Search
 
+_MOST_LISTED = 50  # files that were set aside
 _MOST_REMEMBERED = 1000  # picks on some page, whose boxes may yet be outlined
 
 
@@ -56,6 +57,7 @@ class Exploring:
                     **target.model_dump(include={"id", "name"}),
                     "words": "; ".join(target.words),
                     "yes": sum(each.target == target.id for each in standing.answered("yes")),
+                    "is_dry": has_run_dry(standing.fresh_verdicts(target.id)),
                     "examples": [
                         card({**each.image, "name": each.name}, box=each.box, example=each.id)
                         for each in standing.examples.values()
@@ -69,7 +71,7 @@ class Exploring:
             "title": pool.location,
             "out": str(self.root),
             "images": len(pool.images),
-            "set_aside": [len(pool.set_aside), *pool.set_aside[:5]],
+            "set_aside": {"count": len(pool.set_aside), "first": pool.set_aside[:_MOST_LISTED]},
             "regions": asdict(pool.regions),
             "words": asdict(pool.words) if pool.words_allowed else None,
             "menus": pool.menus,

@@ -1,15 +1,18 @@
 """The page on a fleet: a batch's picks, answered straight into the ledger."""
 
 import threading
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow as pa
+
 from talisman.annotations.exports import unused_folder
-from talisman.data.tables import rows_of
+from talisman.data.tables import IMAGES
 from talisman.fleet.labeling.handouts import export_batch, knows_team_classes, team_classes
 from talisman.fleet.ledger import answers
 from talisman.fleet.ledger.rows import Batch, Label, Pick
-from talisman.fleet.ledger.tables import accepted_picks, images_in
+from talisman.fleet.ledger.tables import accepted_picks
 from talisman.fleet.ledger.transactions import Ledger, open_ledger
 from talisman.fleet.workspace import Fleet
 from talisman.media.images import UnreadableImageError, read_image_bytes, upright_size
@@ -29,24 +32,24 @@ class Reviewing:
 
     def __init__(self, fleet: Fleet) -> None:
         self.root, self._fleet, self._lock = fleet.root, fleet, threading.Lock()
-        self._images: dict[str, Row] = {}  # those that the page has been told of
+        self._images: dict[str, Row] = {}  # the ledger's, as far as the page has asked for them
+        self._examples: dict[str, Row] = {}
         self._earlier: list[tuple[str, Label | None]] = []  # what each answer replaced, for undo
 
     def state(self, scope: str | None) -> Row:
         """All that the page shows, cards aside."""
         with open_ledger(self._fleet.ledger) as ledger:
             batches, batch = ledger.batches(), _batch(ledger, scope)
-            picks, verdicts = ledger.picks(), _verdicts(ledger)
-            own = [pick.image_id for pick in picks if batch and pick.batch == batch.id]
-            images = rows_of(images_in(ledger, ["pending", "rejected"]), own)
+            own, verdicts = [pick.image_id for pick in self._picks(ledger, batch)], _verdicts(ledger)
+            waiting = Counter(name for key, name in ledger.handed_out().items() if key not in verdicts)
         own_tally = tally([verdicts.get(image_id) for image_id in own])
-        waiting = [pick.batch for pick in picks if pick.image_id not in verdicts]
+        images = pa.Table.from_pylist([self._images[image_id] for image_id in own], IMAGES)
         return {
             "mode": "review",
             "title": str(self.root),
             "batch": batch and batch.id,
             "batches": [
-                {"id": each.id, "size": each.size, "open": waiting.count(each.id)} for each in batches[::-1]
+                {"id": each.id, "size": each.size, "open": waiting[each.id]} for each in batches[::-1]
             ],
             "menus": menus(images),
             "targets": [self._target(batch, name) for name in batch.targets] if batch else [],
@@ -62,21 +65,27 @@ class Reviewing:
     def _target(self, batch: Batch, name: str) -> Row:
         examples = []
         for example in [each for each in batch.examples if each["target"] == name][:_MOST_EXAMPLES]:
-            if (image_id := example["image_id"]) not in self._images:
+            if (image_id := example["image_id"]) not in self._examples:
                 try:
                     width, height = upright_size(read_image_bytes(example["path"]), example["path"])
                 except UnreadableImageError:
                     continue
-                self._images[image_id] = {**example, "width": width, "height": height, "attributes": {}}
-            examples.append(card(self._images[image_id], box=box_of(example)))
+                self._examples[image_id] = {**example, "width": width, "height": height, "attributes": {}}
+            examples.append(card(self._examples[image_id], box=box_of(example)))
         return {"id": name, "name": name, "examples": examples}
 
     def image(self, image_id: str) -> Row | None:
         """Its row of IMAGES, if it is a pick or an example."""
-        if image_id not in self._images:
+        if image_id not in self._images and image_id not in self._examples:
             with open_ledger(self._fleet.ledger) as ledger:
                 self._remember(ledger)
-        return self._images.get(image_id)
+        return self._images.get(image_id) or self._examples.get(image_id)
+
+    def _picks(self, ledger: Ledger, batch: Batch | None) -> list[Pick]:
+        picks = ledger.picks(batch.id) if batch else []
+        if any(pick.image_id not in self._images for pick in picks):
+            self._remember(ledger)
+        return picks
 
     def _remember(self, ledger: Ledger) -> None:
         for image_id, image in ledger.images().items():
@@ -89,11 +98,10 @@ class Reviewing:
     def cards(self, looking: Looking) -> Row:
         """The batch's next picks, by rank."""
         with open_ledger(self._fleet.ledger) as ledger:
-            self._remember(ledger)
             batch, verdicts, kept = _batch(ledger, looking.scope), _verdicts(ledger), set(looking.keep)
             picks = [
                 pick
-                for pick in (ledger.picks(batch.id) if batch else [])
+                for pick in self._picks(ledger, batch)
                 if pick.image_id not in kept
                 and looking.view in ("results", verdicts.get(pick.image_id))
                 and has(self._images[pick.image_id], looking.only)

@@ -10,7 +10,7 @@ from typing import Any
 import uvicorn
 
 from talisman.annotations.queries import saved_part
-from talisman.mining.folder import SAVED_QUERY
+from talisman.mining.findings import SAVED_QUERY
 from talisman.mining.journal import Journal
 from talisman.mining.origin import Origin
 from talisman.search.config import words_by_default

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from talisman.annotations.export_record import ExportRecord
 from talisman.data.tables import xyxy_of
 from talisman.mining.journal import Journal
 from talisman.web.reviewing import Reviewing
@@ -89,7 +90,9 @@ def motorcycle_in(scenes, image_id):
 
 def test_from_one_box_to_a_labelling_job(tab, blank, scenes, out):
     page, example = tab(blank), max(scenes.holders)
-    expect(page.get_by_text("Set aside 1 file")).to_be_visible()
+    button(page, "1 file set aside").click()
+    expect(page.get_by_role("dialog")).to_contain_text("cut.jpg: the file is cut off")
+    page.keyboard.press("Escape")
     page.get_by_label("File name").fill(Path(scenes.truth.paths[example]).name)
     expect(page.locator(".card")).to_have_count(1)
     card(page, example).click()
@@ -209,6 +212,9 @@ def test_words_start_a_search(tab, scenes, tmp_path):
         page.get_by_label("What to look for, in words").fill("a motorcycle")
         page.keyboard.press("Enter")
         assert len(scenes.holders.intersection(results(page)[:3])) >= 2
+        assert client.get("/api/classes").json() == {"classes": ["a motorcycle"], "are_known": False}
+        ExportRecord(tmp_path / "out").set_classes(["car", "motorcycle"])
+        assert client.get("/api/classes").json() == {"classes": ["car", "motorcycle"], "are_known": True}
 
 
 def test_a_fleets_batch_is_reviewed_straight_into_the_ledger(tab, tmp_path):

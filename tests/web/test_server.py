@@ -14,7 +14,6 @@ from talisman.embedding import embeddings
 from talisman.search.query import Query
 from talisman.support.files import digest_file
 from talisman.web import pool, serving
-from talisman.web.cards import tally
 from tests.support import BIN, started, wait_for
 from tests.web.support import Client, exploring, served
 
@@ -68,10 +67,14 @@ def test_answers_steer_the_search_and_undo_takes_them_back(searching, scenes):
     assert ids(searching.cards(8)) == ids(first)
 
 
-def test_a_search_runs_dry_after_twenty_answers_with_one_hit():
-    assert not tally(["no"] * 19)["is_dry"]
-    assert tally(["yes"] * 9 + ["no"] * 19)["is_dry"]
-    assert not tally(["yes"] * 9 + ["no"] * 18)["is_dry"]
+def test_a_search_runs_dry_after_twenty_answers_with_one_hit_until_it_gets_another_example(searching):
+    cards, states = searching.cards(22), []
+    for card, verdict in zip(cards, ["yes"] * 2 + ["no"] * 19, strict=False):
+        searching.answer(card, verdict)
+        states.append(searching.state()["targets"][0]["is_dry"])
+    assert states == [False] * 20 + [True]
+    searching.call("examples", id=cards[-1]["id"], box=[10, 20, 60, 70], name="motorcycle")
+    assert not searching.state()["targets"][0]["is_dry"]
 
 
 def test_what_is_embedded_so_far_can_be_searched(scenes, tmp_path, monkeypatch):

@@ -54,6 +54,13 @@ export function toast(text, isError = false) {
   toastTimer = setTimeout(() => box.togglePopover(false), 2500 + 50 * text.length);
 }
 
+// A message that stays until it is closed.
+export function tell(title, ...parts) {
+  $("done-title").textContent = title;
+  $("done-body").replaceChildren(...parts);
+  $("done").showModal();
+}
+
 export const complain = (error) => toast(error.message, true);
 
 export function clock(seconds) {

@@ -138,12 +138,13 @@ export function move(steps) {
 
 let isOutlining = false;
 
-// Rough boxes are redrawn closely, one at a time, from the current card to a row past the screen.
+// Rough boxes are redrawn closely, one at a time, from the current card on. Those that may yet be
+// ranked away are left, since the model is slow and the next ranking would wait for it.
 async function outline() {
   if (isOutlining) return;
   isOutlining = true;
   while (page.state && isSearch() && !isFetching) {
-    const near = grid.cards.slice(0, settled() + (grid.isCovered ? 2 : columns()));
+    const near = grid.cards.slice(0, settled() + (grid.isCovered ? 1 : 0));
     const start = Math.max(0, near.indexOf(grid.current) - columns());
     const card = near.slice(start).find(({ id, data }) => !data.is_outlined && !verdictOf(id));
     if (!card) break;

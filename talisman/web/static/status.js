@@ -1,6 +1,6 @@
 // Everything around the cards: header, toolbar, filters, notices and the grid's end.
 
-import { $, baseName, complain, counted, element, iconButton, number, redraw } from "./dom.js";
+import { $, baseName, complain, counted, element, iconButton, number, redraw, tell } from "./dom.js";
 import { grid, readyCount, restart } from "./grid.js";
 import { change, isReview, page, refresh, targetsInScope, update, verdictOf } from "./store.js";
 
@@ -8,6 +8,12 @@ const RECENT = 20;
 const dismissed = new Set();
 const retry = () => change("retry").catch(complain).then(() => refresh());
 const button = (text, onclick) => element("button", { onclick, "data-key": text }, text);
+
+$("set-aside").addEventListener("click", () => {
+  const { count, first } = page.state.set_aside;
+  const more = count > first.length ? [`… and ${number(count - first.length)} more`] : [];
+  tell("These files cannot be read", ...[...first, ...more].map((line) => element("code", {}, line)));
+});
 
 export function drawStatus() {
   drawHeader();
@@ -18,11 +24,13 @@ export function drawStatus() {
 }
 
 function drawHeader() {
-  const { title, images, regions, words, targets, accepted, batch } = page.state;
+  const { title, images, regions, words, targets, accepted, batch, set_aside } = page.state;
   const size = isReview() ? batch && `batch ${batch}` : images && counted(images, "image");
   $("pool").textContent = [baseName(title), size].filter(Boolean).join(" · ");
   $("pool").title = title;
   document.title = `${baseName(title)} · Talisman`;
+  $("set-aside").hidden = !set_aside?.count;
+  $("set-aside").textContent = `${counted(set_aside?.count ?? 0, "file")} set aside`;
   $("save-query").disabled = !targets.length;
   $("export").disabled = !accepted;
   $("export").textContent = accepted ? `Export ${number(accepted)}` : "Export";
@@ -41,9 +49,8 @@ function drawToolbar() {
   const { tally, can_undo, targets, accepted, words } = page.state;
   const isStarting = !isReview() && (page.isStarting || !targets.length) && page.view === "pool";
   $("start").hidden = !isStarting;
-  const input = $("ask").elements.words;
-  input.disabled = $("ask").querySelector("button").disabled = !words;
-  input.placeholder = words ? "Describe it, such as “a bus at night”" : "Words are off. Start with --words to use them.";
+  $("ask").hidden = !words;
+  $("words-off").hidden = Boolean(words);
   $("toolbar").hidden = isReview() ? !page.state.batch : !(targets.length || accepted || can_undo);
   $("keys").hidden = page.view === "pool" || !grid.cards.length;
   $("undo").disabled = !can_undo;
@@ -103,7 +110,7 @@ function ending() {
     const asked = targetsInScope();
     const hasBoxes = asked.some((target) => target.examples.length);
     if (!hasBoxes && !asked.some((target) => target.words)) return ["Nothing to go on yet", "Describe the target, or add an example of it."];
-    if (hasBoxes || (!regions.done && !words?.error)) return ["Embedding the first images", "Results come as soon as some are ready.", "busy"];
+    if (hasBoxes || (!regions.done && !words?.error)) return ["Getting ready", "Results come as soon as the first images are embedded.", "busy"];
     if (!words) return ["Words are off", "Add an example, or start talisman explore with --words."];
     if (words.error) return ["Cannot search by words", `${words.error} Boxed examples still work.`, retry];
     return ["Getting the text model", "The first time, that is a download of 1.5 GB. Boxed examples work meanwhile.", "busy"];
@@ -129,18 +136,19 @@ function drawEnd() {
 }
 
 function drawNotices() {
-  const { regions, words, tally, images, set_aside: [unread, ...reasons] = [] } = page.state;
+  const { regions, words, images } = page.state;
   const isSearch = !isReview() && page.view === "results" && grid.cards.length > 0;
   const ready = readyCount();
   const isStale = isSearch && ready > grid.rankedAmong && (ready >= 2 * grid.rankedAmong || ready === images);
   const explained = ending()[1];
-  const notices = [
+  const all = [
     page.isOffline && { text: "Talisman does not answer. Your answers so far are saved; start it again to go on.", isError: true },
     ...[regions, words].map((job) => job?.error && !explained.includes(job.error) && { text: job.error, isError: true, action: ["Try again", retry] }),
     isStale && { text: `${number(ready)} images can be searched now.`, action: ["Show the best", restart] },
-    isSearch && tally.is_dry && { text: `This search has run dry: ${tally.recent.filter(Boolean).length} of the last ${RECENT} were hits. Add another example or other words, or export.` },
-    unread > 0 && { text: `Set aside ${counted(unread, "file")}, such as ${reasons[0]}.` },
-  ].filter((notice) => notice && !dismissed.has(notice.text));
+    ...targetsInScope().map(({ name, is_dry }) => isSearch && is_dry && { text: `The search for ${name} has run dry. Add an example or other words, or export.` }),
+  ].filter(Boolean);
+  for (const text of dismissed) if (!all.some((notice) => notice.text === text)) dismissed.delete(text); // it may come again
+  const notices = all.filter(({ text }) => !dismissed.has(text));
   redraw($("notices"), notices, () =>
     notices.map(({ text, isError, action }) =>
       element(

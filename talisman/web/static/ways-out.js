@@ -1,6 +1,6 @@
 // Exporting the accepted images, and saving the query.
 
-import { $, complain, counted, element, toast } from "./dom.js";
+import { $, complain, counted, element, tell, toast } from "./dom.js";
 import { allSent, change, isReview, page, request } from "./store.js";
 
 const FORMATS = [
@@ -52,7 +52,7 @@ form.addEventListener("submit", async (event) => {
     const next = isReview()
       ? [element("p", {}, "When the labels come back:"), copyable("talisman labels import FILE")]
       : [element("p", {}, "To take labels back and pick nightly, stop this page and make its folder a fleet:"), copyable(`talisman init ${quoted(page.state.out)} --inbox ${quoted(page.state.title)}`)];
-    done(`Exported ${counted(images, "image")}`, copyable(folder), ...notes.map((note) => element("p.error", {}, note)), ...next);
+    tell(`Exported ${counted(images, "image")}`, copyable(folder), ...notes.map((note) => element("p.error", {}, note)), ...next);
   } catch (error) {
     $("export-error").textContent = error.message;
   }
@@ -63,7 +63,7 @@ $("save-query").addEventListener("click", async () => {
   try {
     const { folder } = await change("save-query");
     const about = "It has the words, the examples and the accepted picks. Give it as --query, or as a fleet’s query setting.";
-    done("Saved the query", copyable(folder), element("p", {}, about));
+    tell("Saved the query", copyable(folder), element("p", {}, about));
   } catch (error) {
     complain(error);
   }
@@ -72,12 +72,6 @@ $("save-query").addEventListener("click", async () => {
 function copyable(text) {
   const onclick = () => navigator.clipboard.writeText(text).then(() => toast("Copied"), complain);
   return element("div.copyable", {}, element("code", {}, text), element("button", { onclick }, "Copy"));
-}
-
-function done(title, ...parts) {
-  $("done-title").textContent = title;
-  $("done-body").replaceChildren(...parts);
-  $("done").showModal();
 }
 
 for (const button of document.querySelectorAll("[data-close]")) {
