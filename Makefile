@@ -57,9 +57,10 @@ test-label-studio: .venv-label-studio/bin/label-studio
 	pytest tests/fleet/test_label_studio.py
 
 # So do the tools that read the exports. CVAT reads and writes datasets through Datumaro.
+# FiftyOne's test also needs a MongoDB, at FIFTYONE_DATABASE_URI.
 .venv-datumaro/bin/datum: | install
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-datumaro
-	$(BIN)/uv pip install --quiet --python .venv-datumaro/bin/python --overrides overrides.txt datumaro supervision opencv-python-headless
+	$(BIN)/uv pip install --quiet --python .venv-datumaro/bin/python --overrides overrides.txt datumaro fiftyone supervision opencv-python-headless
 
 test-datumaro: .venv-datumaro/bin/datum
 	pytest tests/fleet/test_exports.py tests/fleet/test_export_formats.py

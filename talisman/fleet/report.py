@@ -128,6 +128,7 @@ def _hit_rates(nights: list[dict[str, Any]]) -> dict[str, str] | None:
         "batch",
         lambda rows: range(1, len(rows) + 1),
         lambda rows: [row["rate"] for row in rows],
+        y_limits=(-3, 103),
     )
 
 

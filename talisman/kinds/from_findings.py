@@ -59,6 +59,8 @@ def start_fleet_from_findings(
         if picks := _keep_picks(fleet):
             _enter_batch(fleet, picks, standing, query)
         _move_vectors(root / "store", Path(fleet.store_root))
+        with (root / ".gitignore").open("a") as ignored:  # like the ledger, these hold copies of pictures
+            ignored.write(f"/explore/\n/picked-frames/\n/review.html\n/{SAVED_QUERY}/\n")
     for batch in publish_batches(fleet):
         say(f"The {batch.size} picks so far are batch {batch.id}")
     return fleet

@@ -18,7 +18,13 @@ Runs = Mapping[str, Sequence[Sequence[Metrics]]]  # strategy -> seed -> round, f
 
 
 def curves(
-    runs: Runs, title: str, x_label: str, x: Series, y: Series, guides: Mapping[str, Series] | None = None
+    runs: Runs,
+    title: str,
+    x_label: str,
+    x: Series,
+    y: Series,
+    guides: Mapping[str, Series] | None = None,
+    y_limits: tuple[float, float] | None = None,
 ) -> dict[str, str]:
     """`guides` are dashed lines to compare with."""
 
@@ -44,7 +50,7 @@ def curves(
                 color="gray",
                 label=name,
             )
-        axes.set(title=title, xlabel=x_label)
+        axes.set(title=title, xlabel=x_label, ylim=y_limits)
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from talisman.media.inbox import scan_inbox
 from talisman.media.walking import OWN_FOLDER_MARK
+from talisman.mining.origin import Origin
 from talisman.support.errors import TalismanError
 from talisman.support.locks import locked
 from talisman.web.cards import Row, menus
@@ -36,13 +37,11 @@ class Job:
 
 
 class Pool:
-    """The images under `location`. `options` are `Miner`'s; with `words` None, the folder's own default holds."""
+    """The images of `origin`. `options` are `Miner`'s; with `words` None, the folder's own default holds."""
 
-    def __init__(
-        self, location: str, out: Path, sidecar: Path | None, words: bool | None, **options: Any
-    ) -> None:
-        self.location, self.words_allowed = location, words is not False
-        self._out, self._sidecar, self._words, self._options = out, sidecar, words, options
+    def __init__(self, origin: Origin, out: Path, words: bool | None, **options: Any) -> None:
+        self.location, self.words_allowed = str(origin.images), words is not False
+        self._origin, self._out, self._options = origin, out, options
         self.images: dict[str, Row] = {}  # by id, in the order of their names
         self.table: pa.Table | None = None
         self.miner: Miner | None = None
@@ -108,7 +107,8 @@ class Pool:
 
     def _scan(self) -> None:
         with locked(self._out, "run"):
-            inbox = scan_inbox(self.location, self._out / OWN_FOLDER_MARK, sidecar=self._sidecar)
+            sidecar = Path(self._origin.sidecar) if self._origin.sidecar else None
+            inbox = scan_inbox(self.location, self._out / OWN_FOLDER_MARK, sidecar=sidecar)
         inbox.report_skipped()
         self.set_aside = [f"{file}: {reason}" for file, reason in inbox.skipped]
         if not inbox.images.num_rows:
@@ -140,5 +140,7 @@ class Pool:
         job.done = int(embeddings.stored(pool).sum())
         if not job.done:
             embeddings.ensure(pool[:_FIRST_IMAGES], count)
+        if job is self.regions:  # only now, so that a mistaken path or model is not remembered
+            self._origin.write(self._out)
         embeddings.ensure(pool, count)
         job.done = len(pool)

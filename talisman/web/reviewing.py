@@ -48,9 +48,7 @@ class Reviewing:
             "mode": "review",
             "title": str(self.root),
             "batch": batch and batch.id,
-            "batches": [
-                {"id": each.id, "size": each.size, "open": waiting[each.id]} for each in batches[::-1]
-            ],
+            "batches": [{"id": each.id, "open": waiting[each.id]} for each in batches[::-1]],
             "menus": menus(images),
             "targets": [self._target(batch, name) for name in batch.targets] if batch else [],
             "unmatched": [each.get("image_id") for each in batch.examples if each["matches_nothing"]]

@@ -60,9 +60,7 @@ def exploring(
     options = {**origin.embedding, **{name: value for name, value in options.items() if value}}
     origin = origin.updated(location, options, sidecar=sidecar)
     with journal.only_writer():
-        origin.write(out)
-        table = Path(origin.sidecar) if origin.sidecar else None
-        session = Exploring(pool := Pool(origin.images or location, out, table, words, **options), out)
+        session = Exploring(pool := Pool(origin, out, words, **options), out)
         if asked:
             session.load(asked)
         pool.start()

@@ -11,6 +11,7 @@ import pytest
 
 from talisman import TalismanError, mine
 from talisman.embedding import embeddings
+from talisman.mining.origin import Origin
 from talisman.search.query import Query
 from talisman.support.files import digest_file
 from talisman.web import pool, serving
@@ -133,6 +134,17 @@ def test_the_export_has_the_accepted_and_the_saved_query_is_one_that_mine_takes(
     shutil.copytree(scenes.vectors, out.parent / "again/store")
     picked = set(mine(scenes.pool, saved, 3, out.parent / "again")["image_id"].to_pylist())
     assert picked <= scenes.holders - set(ids(cards[::2]))
+
+
+def test_a_folder_that_cannot_be_searched_says_why_and_can_be_tried_again(scenes, out, tmp_path):
+    (empty := tmp_path / "empty").mkdir()
+    with exploring(empty, out) as client:
+        assert "no readable image" in client.state()["regions"]["error"]
+        assert Origin.read(out).images is None
+        shutil.copy(next(scenes.pool.glob("train*")), empty)
+        client.call("retry")
+        wait_for(lambda: client.state()["regions"] == {"done": 1, "is_running": False, "error": None})
+    assert Origin.read(out).images == str(empty)
 
 
 def test_mistakes_get_a_message(blank, scenes, tmp_path):

@@ -16,7 +16,7 @@ export function drawSidebar() {
     !isReview() && targets.length > 1 && scope(null, "All targets", "in turn", !page.scope && !page.isStarting),
     targets.map((target) => (isReview() ? fixedTarget(target, unmatched) : liveTarget(target, unmatched))),
     isReview()
-      ? [element("h2", {}, "Batches"), ...batches.map(({ id, open, size }) => scope(id, id, `${open} of ${size} open`, id === batch))]
+      ? [element("h2", {}, "Batches"), ...batches.map(({ id, open }) => scope(id, id, open ? `${open} open` : "done", id === batch))]
       : element("button.quiet", { "data-key": "new", onclick: startTarget }, icon("plus"), "New target"),
   ]);
 }
@@ -33,7 +33,7 @@ const scope = (id, name, note, checked) => element("label.scope", {}, radio(id, 
 
 function fixedTarget(target, unmatched) {
   const name = element("div.row", {}, element("span.name", {}, target.name));
-  return element("section.target", { "aria-label": target.name }, name, examples(target, unmatched));
+  return element("section.target", { "aria-label": target.name }, name, target.examples.length ? examples(target, unmatched) : element("small", {}, "By words"));
 }
 
 function liveTarget(target, unmatched) {

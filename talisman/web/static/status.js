@@ -26,7 +26,7 @@ export function drawStatus() {
 function drawHeader() {
   const { title, images, regions, words, targets, accepted, batch, set_aside } = page.state;
   const size = isReview() ? batch && `batch ${batch}` : images && counted(images, "image");
-  $("pool").textContent = [baseName(title), size].filter(Boolean).join(" · ");
+  $("pool").textContent = [title.split("/").slice(-2).join("/"), size].filter(Boolean).join(" · ");
   $("pool").title = title;
   document.title = `${baseName(title)} · Talisman`;
   $("set-aside").hidden = !set_aside?.count;
@@ -46,9 +46,9 @@ function drawHeader() {
 }
 
 function drawToolbar() {
-  const { tally, can_undo, targets, accepted, words } = page.state;
+  const { tally, can_undo, targets, accepted, images, regions, words } = page.state;
   const isStarting = !isReview() && (page.isStarting || !targets.length) && page.view === "pool";
-  $("start").hidden = !isStarting;
+  $("start").hidden = !isStarting || (!images && Boolean(regions.error));
   $("ask").hidden = !words;
   $("words-off").hidden = Boolean(words);
   $("toolbar").hidden = isReview() ? !page.state.batch : !(targets.length || accepted || can_undo);

@@ -61,7 +61,7 @@ export async function refresh(changes = {}) {
   const scope = "scope" in changes ? changes.scope : page.scope;
   try {
     const state = await request(`state${scope ? `?scope=${encodeURIComponent(scope)}` : ""}`);
-    const isLatest = reading === readings && before === sent;
+    const isLatest = reading === readings && before === sent && scope === page.scope;
     if (isLatest || Object.keys(changes).length) update({ ...changes, state, isOffline: false });
   } catch (error) {
     if (!error.isOffline && !page.isOffline) complain(error);
