@@ -10,10 +10,11 @@ import torch
 from timm.layers import to_2tuple
 from torch import nn
 
-from talisman.accel.hardware import Hardware, reuse_freed_memory
+from talisman.accel.hardware import Hardware
 from talisman.accel.vit import can_streamline, streamline
 from talisman.support.errors import TalismanError
 from talisman.support.files import read_json
+from talisman.support.memory import reuse_freed_memory
 
 _FAMILIES = (
     "ViT (DINOv2, DINOv3, CLIP, SigLIP), DeiT, EVA, BEiT, Swin, MaxViT, ConvNeXt, ResNet and EfficientNet"

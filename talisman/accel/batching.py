@@ -43,12 +43,17 @@ def map_batches(
                     try:
                         computed = compute([prepared[i][0] for i in batch], [prepared[i][1] for i in batch])
                     except torch.OutOfMemoryError as error:
-                        if len(batch) == 1:
-                            raise TalismanError(
-                                "One image does not fit the GPU's memory. Free some, or set `device` to cpu."
-                            ) from error
-                        batch_pixels = len(batch) // 2 * area
+                        batch_pixels = halved(len(batch), error) * area
                         continue
                     results.update(zip(batch, computed, strict=True))
                     waiting = waiting[len(batch) :]
             yield from (results[index] for index in range(len(prepared)))
+
+
+def halved(images: int, error: torch.OutOfMemoryError) -> int:
+    """How many images to try, after a batch of that many did not fit."""
+    if images == 1:
+        raise TalismanError(
+            "One image does not fit the GPU's memory. Free some, or set `device` to cpu."
+        ) from error
+    return images // 2

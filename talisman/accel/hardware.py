@@ -1,7 +1,5 @@
 """Which device and precision to compute in."""
 
-import ctypes
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,8 +8,6 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from talisman.support.errors import TalismanError
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ class Hardware:
     @property
     def batch_pixels(self) -> int:
         """A CPU is fastest while a batch's activations fit its caches; a GPU wants to be filled."""
-        return 16_000_000 if self.device == "cuda" else 350_000
+        return 24_000_000 if self.device == "cuda" else 350_000
 
     @contextmanager
     def one_thread_each(self) -> Iterator[int]:
@@ -64,11 +60,3 @@ class Hardware:
         stream.synchronize()
         uploaded.record_stream(torch.cuda.default_stream())
         return uploaded
-
-
-def reuse_freed_memory() -> None:
-    """By default glibc unmaps each large tensor when it is freed, and every layer pays page faults."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)

@@ -10,10 +10,11 @@ from safetensors import safe_open
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
-from talisman.accel.hardware import Hardware, reuse_freed_memory
+from talisman.accel.hardware import Hardware
 from talisman.accel.vit import streamline_blocks
 from talisman.support.errors import TalismanError
 from talisman.support.files import read_json
+from talisman.support.memory import reuse_freed_memory
 
 _TIMM_NAMES = {"norm1": "layer_norm1", "norm2": "layer_norm2", "attn.proj": "self_attn.out_proj"}
 _EPSILON = 1e-6
@@ -38,7 +39,8 @@ class Siglip:
         """uint8 (n, 3, side, side) to (n, e) unit vectors."""
         kernel, bias = self._pair("vision_model.embeddings.patch_embedding")
         scaled = (pixels / 127.5 - 1).to(self._hardware.dtype)
-        patches = F.unfold(scaled, kernel.shape[2:], stride=kernel.shape[2:]).mT
+        side = kernel.shape[2]
+        patches = scaled.unfold(2, side, side).unfold(3, side, side).movedim(1, 3).flatten(3).flatten(1, 2)
         tokens = F.linear(patches, kernel.flatten(1), bias) + self._get(
             "vision_model.embeddings.position_embedding.weight"
         )

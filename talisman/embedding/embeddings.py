@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from talisman.data.tables import Dataset, distinct, paths_of, rows_by_image, xyxy_of
+from talisman.data.tables import Dataset, distinct, paths_of, rows_by_image, rows_except, rows_of, xyxy_of
 from talisman.embedding.regions import Regions
-from talisman.embedding.shards import SHARD_IMAGES, write_shard, write_shards_on_ray
+from talisman.embedding.shards import SHARD_IMAGES, write_shards, write_shards_on_ray
 from talisman.embedding.spec import EmbeddingSpec, Encoder
 from talisman.embedding.store import DamagedShardError, Index, Store
 from talisman.support.errors import TalismanError
@@ -31,7 +31,7 @@ class Embeddings:
         cache: Path | None = None,
     ) -> None:
         """`cache` is a local folder for the store's search index."""
-        self.spec, self._ray_address = spec, ray_address
+        self.spec, self.ray_address = spec, ray_address
         self.store = Store(f"{str(store_root).rstrip('/')}/{spec.fingerprint}", cache)
         self._box_store = Store(f"{self.store.location}/boxes")
         self._singles: dict[str, np.ndarray] = {}
@@ -54,28 +54,25 @@ class Embeddings:
 
         They go in the order of their ids. `on_shard` is told how many each finished shard holds.
         """
+        return self.ensure_all([self], images, on_shard)
+
+    @staticmethod
+    def ensure_all(
+        stores: Sequence["Embeddings"], images: pa.Table, on_shard: Callable[[int], None] = lambda _: None
+    ) -> int:
+        """`ensure` in each, and the sum of what they return. An image that all lack is read and decoded once."""
+        missing = [each._missing(images) for each in stores]
+        common = missing[0]
+        for others in missing[1:]:
+            common = rows_of(common, others["image_id"])
+        _embed(stores, common, len(images), on_shard)
+        for embeddings, own in zip(stores, missing, strict=True):
+            _embed([embeddings], rows_except(own, common["image_id"]), len(images), on_shard)
+        return sum(map(len, missing))
+
+    def _missing(self, images: pa.Table) -> pa.Table:
         missing = images.filter(self.index.find(images["image_id"]) < 0)
-        missing = distinct(missing.filter(~self.stored(missing))) if missing.num_rows else missing
-        if not missing.num_rows:
-            return 0
-        say(f"Embedding {missing.num_rows:,} of {images.num_rows:,} images with {self.spec.encoder}")
-        starts = range(0, missing.num_rows, SHARD_IMAGES)
-        shards = track(
-            (paths_of(missing.slice(start, SHARD_IMAGES)) for start in starts), "Shards", len(starts)
-        )
-        if self._ray_address:
-            write_shards_on_ray(self.spec, self.store, shards, self._ray_address)
-            if not self.stored(missing).all():
-                raise TalismanError(
-                    f"Ray's workers wrote to their own {self.store.location}. "
-                    "Set `store.location` to a shared folder or S3."
-                )
-        else:
-            for shard in shards:
-                write_shard(self.encoder, self.store, shard)
-                on_shard(len(shard))
-            self.index = self.store.index(self.index)
-        return missing.num_rows
+        return distinct(missing.filter(~self.stored(missing))) if missing.num_rows else missing
 
     def read(self, images: pa.Table, columns: Sequence[str]) -> Regions:
         """Those fields of the images' regions, all in memory."""
@@ -158,3 +155,29 @@ class Embeddings:
             self._box_store.write(list(new), {"vector": np.stack(list(new.values()))})
             self._singles |= new
         return np.stack([self._singles[key] for key in keys])
+
+
+def _embed(stores: Sequence[Embeddings], images: pa.Table, of: int, on_shard: Callable[[int], None]) -> None:
+    if not images.num_rows:
+        return
+
+    def shards() -> Iterator[dict[str, str]]:
+        return (paths_of(images.slice(start, SHARD_IMAGES)) for start in range(0, len(images), SHARD_IMAGES))
+
+    say(
+        f"Embedding {len(images):,} of {of:,} images with {' and '.join(sorted(each.spec.encoder for each in stores))}"
+    )
+    if not (address := stores[0].ray_address):
+        written = write_shards({each.store: each.encoder for each in stores}, shards())
+        for count in track(written, "Embedding", len(images), size=lambda count: count):
+            on_shard(count * len(stores))
+    for each in stores:
+        if address:
+            write_shards_on_ray(
+                each.spec, each.store, track(shards(), "Embedding", len(images), len), address
+            )
+        if not each.stored(images).all() and address:
+            raise TalismanError(
+                f"Ray's workers wrote to their own {each.store.location}. "
+                "Set `store.location` to a shared folder or S3."
+            )

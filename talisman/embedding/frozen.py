@@ -9,6 +9,7 @@ from PIL import Image
 from talisman.embedding.proposers import pool_patches
 from talisman.embedding.regions import Regions, quantize
 from talisman.embedding.spec import PROPOSERS, EmbeddingSpec, EncoderKind
+from talisman.media.decoding import Fit
 from talisman.media.images import load_image
 from talisman.support.files import digest_file
 from talisman.support.hub import timm_files
@@ -26,16 +27,32 @@ class FrozenEncoder:
 
         self._spec, self._backbone = spec, Backbone(*timm_files(spec.model), spec.hardware)
         self._propose = PROPOSERS[spec.proposer].build(spec)
+        self.fit, self.hardware = Fit(spec.image_size, self._backbone.stride), spec.hardware
 
     def embed(self, paths: Sequence[str]) -> Iterator[Regions]:
-        def rows(images: _Images, patches: "Tensor", scenes: "Tensor") -> list[Regions]:
-            proposed = self._propose([paths[index] for index, _ in images], patches)
-            return [
-                Regions.of_one(self._spec.region_count, scene, boxes=boxes, **quantize(vectors))
-                for (boxes, vectors), scene in zip(proposed, scenes.half().cpu().numpy(), strict=True)
-            ]
+        from talisman.embedding.feeding import embed_each
 
-        return self._map(paths, rows)
+        return embed_each(self, paths)
+
+    def encode(self, paths: Sequence[str], pixels: "Tensor") -> dict[str, "Tensor"]:
+        """Pooling and quantising stay on the device."""
+        import torch
+
+        def filled(arrays: Sequence[Any]) -> "Tensor":
+            """Repeats fill an image's slots, and change no maximum."""
+            slots, tensors = self._spec.region_count, (torch.as_tensor(each) for each in arrays)
+            return torch.stack(
+                [each if len(each) == slots else each.tile(slots, 1)[:slots] for each in tensors]
+            )
+
+        patches, scenes = self._backbone(pixels)
+        boxes, vectors = zip(*self._propose(paths, patches), strict=True)
+        return {
+            "boxes": filled(boxes).half(),
+            "count": torch.tensor([len(each) for each in boxes], dtype=torch.int32),
+            **quantize(filled(vectors).float()),
+            "scene": scenes.half(),
+        }
 
     def describe(self, paths: Sequence[str], boxes: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         def vectors(images: _Images, patches: "Tensor", _scenes: "Tensor") -> list[np.ndarray]:
@@ -65,22 +82,20 @@ class FrozenEncoder:
 
         from talisman.accel.batching import map_batches
 
-        hardware, stride, longest = self._spec.hardware, self._backbone.stride, self._spec.image_size
-
         def prepare(index: int) -> tuple["Tensor", tuple[int, np.ndarray]]:
-            image, size = load_image(paths[index], None if cuts else longest)
-            scale, box = min(1, longest / max(size)), None
+            image, size = load_image(paths[index], None if cuts else self.fit.longest)
+            fitted, box = self.fit.size_for(size), None
             if cuts:
                 box, size = tuple(cuts[index].tolist()), tuple(cuts[index][2:] - cuts[index][:2])
                 scale = np.clip(max(size), *_CROP_SIDES) / max(size)
-            width, height = (max(1, round(side * scale / stride)) * stride for side in size)
-            pixels = torch.from_numpy(np.array(image.resize((width, height), Image.Resampling.BILINEAR, box)))
-            return hardware.upload(pixels).permute(2, 0, 1), (index, np.tile(size, 2))
+                fitted = Fit(_CROP_SIDES[1], self.fit.stride).size_for([side * scale for side in size])
+            pixels = torch.from_numpy(np.array(image.resize(fitted, Image.Resampling.BILINEAR, box)))
+            return self.hardware.upload(pixels).permute(2, 0, 1), (index, np.tile(size, 2))
 
         def compute(pixels: list["Tensor"], images: _Images) -> list[Any]:
             return read(images, *self._backbone(torch.stack(pixels)))
 
-        return map_batches(range(len(paths)), prepare, compute, hardware)
+        return map_batches(range(len(paths)), prepare, compute, self.hardware)
 
 
 FROZEN = EncoderKind(

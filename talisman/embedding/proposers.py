@@ -32,9 +32,12 @@ def most_distinct(vectors: "Tensor", count: int) -> "Tensor":
         torch.nn.functional.normalize(vectors, dim=2),
         torch.arange(len(vectors), device=vectors.device),
     )
+    # On a GPU, all pairs at once cost less than reading every window again for each that is kept.
+    pairs = unit.half() @ unit.half().mT if unit.is_cuda else None
     kept, nearest = [torch.full_like(images, unit.shape[1] - 1)], unit.new_full(unit.shape[:2], -1)
     while len(kept) < min(count, unit.shape[1]):
-        nearest = torch.maximum(nearest, (unit[images, kept[-1], None] @ unit.mT)[:, 0])
+        cosines = (unit[images, kept[-1], None] @ unit.mT)[:, 0] if pairs is None else pairs[images, kept[-1]]
+        nearest = torch.maximum(nearest, cosines)
         kept.append(nearest.argmin(1))
     return torch.stack(kept, 1)
 
@@ -43,18 +46,19 @@ def _on_grid(spec: EmbeddingSpec) -> Proposer:
     import torch
 
     @lru_cache(maxsize=64)
-    def grid(rows: int, columns: int) -> tuple[np.ndarray, "Tensor"]:
-        windows = grid_windows(rows, columns)
+    def grid(rows: int, columns: int) -> tuple["Tensor", "Tensor"]:
+        windows, device = grid_windows(rows, columns), spec.hardware.device
         weights = torch.from_numpy(pooling_weights(windows, rows, columns))
-        return windows, weights.to(spec.hardware.device, spec.hardware.dtype)
+        return torch.from_numpy(windows).to(device), weights.to(device, spec.hardware.dtype)
 
-    def propose(_paths: Sequence[str], patches: "Tensor") -> list[tuple[np.ndarray, np.ndarray]]:
-        windows, weights = grid(*patches.shape[1:3])
-        vectors = torch.stack([weights @ each for each in patches.flatten(1, 2)]).float()
+    def propose(_paths: Sequence[str], patches: "Tensor") -> list[tuple["Tensor", "Tensor"]]:
+        (windows, weights), features = grid(*patches.shape[1:3]), patches.flatten(1, 2)
+        # A CPU is faster at plain products, and a GPU at one for the whole batch.
+        pooled = weights @ features if patches.is_cuda else torch.stack([weights @ each for each in features])
+        vectors = pooled.float()
         # Taking off part of the whole image's vector sharpens the differences within it.
         kept = most_distinct(vectors - vectors[:, -1:] / 2, spec.region_count)
-        chosen = vectors.take_along_dim(kept[..., None], 1).cpu().numpy()
-        return list(zip(windows[kept.cpu().numpy()], chosen, strict=True))
+        return list(zip(windows[kept], vectors.take_along_dim(kept[..., None], 1), strict=True))
 
     return propose
 

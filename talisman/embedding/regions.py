@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 def _absent() -> np.ndarray:
@@ -57,11 +60,12 @@ class Regions:
         )
 
 
-def quantize(vectors: np.ndarray) -> dict[str, np.ndarray]:
-    """(r, d) floats as int8 `vectors` and their `scales`.
+def quantize(vectors: "Tensor") -> dict[str, "Tensor"]:
+    """(..., d) floats as int8 `vectors` and their `scales`, on the same device.
 
-    >>> quantize(np.array([[1.0, -254.0, 100.0]]))
-    {'vectors': array([[   0, -127,   50]], dtype=int8), 'scales': array([[2.]], dtype=float16)}
+    >>> import torch
+    >>> quantize(torch.tensor([1.0, -254.0, 100.0]))
+    {'vectors': tensor([   0, -127,   50], dtype=torch.int8), 'scales': tensor([2.], dtype=torch.float16)}
     """
-    scales = (np.abs(vectors).max(axis=1, keepdims=True) / 127).clip(min=1e-4).astype(np.float16)
-    return {"vectors": (vectors / scales).round().clip(-127, 127).astype(np.int8), "scales": scales}
+    scales = (vectors.abs().amax(-1, keepdim=True) / 127).clamp_(min=1e-4).half()
+    return {"vectors": (vectors / scales.float()).round_().clamp_(-127, 127).char(), "scales": scales}

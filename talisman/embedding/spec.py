@@ -26,7 +26,7 @@ _RECIPE = 1
 
 class Encoder(Protocol):
     """Gives regions their embeddings. One that also has `patches` and `isolate`, as `FrozenEncoder` does,
-    gives picks finer boxes and makes more of crops.
+    gives picks finer boxes and makes more of crops. One that is also a `PixelEncoder` keeps a GPU busy.
     """
 
     def embed(self, paths: Sequence[str]) -> Iterator[Regions]:
@@ -37,8 +37,9 @@ class Encoder(Protocol):
 
 
 # From a batch's paths and (images, rows, columns, d) patch features to each image's regions: at most
-# `region_count` boxes (n, 4), as fractions of the image, and their embeddings (n, d).
-Proposer = Callable[[Sequence[str], "torch.Tensor"], Sequence[tuple[np.ndarray, np.ndarray]]]
+# `region_count` boxes (n, 4), as fractions of the image, and their embeddings (n, d). Either may be
+# an array, or a tensor that is still on the device.
+Proposer = Callable[[Sequence[str], "torch.Tensor"], Sequence[tuple[Any, Any]]]
 
 
 @dataclass(frozen=True)

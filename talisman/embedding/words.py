@@ -8,6 +8,7 @@ from PIL import Image
 
 from talisman.embedding.regions import Regions
 from talisman.embedding.spec import EmbeddingSpec, EncoderKind
+from talisman.media.decoding import Fit
 from talisman.media.images import load_image
 from talisman.support.files import digest
 from talisman.support.hub import siglip_files
@@ -24,13 +25,17 @@ class WordsEncoder:
         from talisman.accel.siglip import Siglip  # loads torch, which a full store does without
 
         weights, tokenizer, config = siglip_files(spec.model)
-        self._hardware, self._model = spec.hardware, Siglip(weights, tokenizer, config, spec.hardware)
+        self.hardware, self._model = spec.hardware, Siglip(weights, tokenizer, config, spec.hardware)
+        self.fit = Fit(2 * self._model.side, square=self._model.side)
 
     def embed(self, paths: Sequence[str]) -> Iterator[Regions]:
-        return (
-            Regions(scene=each[None].astype(np.float16))
-            for each in self._map([(path, None) for path in paths])
-        )
+        from talisman.embedding.feeding import embed_each
+
+        return embed_each(self, paths)
+
+    def encode(self, _paths: Sequence[str], pixels: "Tensor") -> dict[str, "Tensor"]:
+        """Of whole images, squashed to a square."""
+        return {"scene": self._model.images(pixels).half()}
 
     def describe(self, paths: Sequence[str], boxes: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         """Of each box cut out of its image."""
@@ -44,26 +49,25 @@ class WordsEncoder:
             for phrase in phrases
         )
 
-    def _map(self, sources: Sequence[tuple[str, np.ndarray | None]]) -> Iterator[np.ndarray]:
+    def _map(self, sources: Sequence[tuple[str, np.ndarray]]) -> Iterator[np.ndarray]:
         import torch
 
         from talisman.accel.batching import map_batches
 
         side = self._model.side
 
-        def prepare(source: tuple[str, np.ndarray | None]) -> tuple["Tensor", None]:
+        def prepare(source: tuple[str, np.ndarray]) -> tuple["Tensor", None]:
             path, box = source
-            image = load_image(path, 2 * side if box is None else None)[0]
-            squashed = image.resize(
-                (side, side), Image.Resampling.BILINEAR, None if box is None else tuple(box.tolist())
+            squashed = load_image(path)[0].resize(
+                (side, side), Image.Resampling.BILINEAR, tuple(box.tolist())
             )
-            return self._hardware.upload(torch.from_numpy(np.array(squashed))).permute(2, 0, 1), None
+            return self.hardware.upload(torch.from_numpy(np.array(squashed))).permute(2, 0, 1), None
 
         return map_batches(
             sources,
             prepare,
             lambda pixels, _: list(self._model.images(torch.stack(pixels)).cpu().numpy()),
-            self._hardware,
+            self.hardware,
         )
 
 

@@ -122,7 +122,7 @@ class Miner:
     def embed(
         self, words: bool | None = None, on_progress: Callable[[int, int], None] = lambda done, total: None
     ) -> None:
-        """Embed what the store lacks: regions first, then for words. Other threads may search meanwhile."""
+        """Embed what the store lacks, for regions and for words. Other threads may search meanwhile."""
         specs = [self.spec, self._words_spec][: 1 + (self.words_by_default if words is None else words)]
         done, total = 0, len(specs) * len(self.pool)
 
@@ -130,10 +130,10 @@ class Miner:
             nonlocal done
             on_progress(done := done + images, total)
 
-        for spec in specs:
-            embeddings = Embeddings(spec, self._store, self._ray_address, self.cache)  # with its own model
-            count(int(embeddings.stored(self.pool).sum()))
-            embeddings.ensure(self.pool, count)
+        # With models of their own, since a search may be using the others.
+        stores = [Embeddings(spec, self._store, self._ray_address, self.cache) for spec in specs]
+        count(sum(int(each.stored(self.pool).sum()) for each in stores))
+        Embeddings.ensure_all(stores, self.pool, count)
 
     def embeddings(self, strategy: str = "gcmi") -> Embeddings:
         """Those that the strategy reads. Some read a detector's, whatever the embedder."""
@@ -156,8 +156,7 @@ class Miner:
         if key not in self._matchers or self._matchers[key][0] < enough:
             images = self._ready(config).table() if ready_only else pa.concat_tables([self.pool, self._known])
             *words, regions = stores = self.stores(config)
-            for embeddings in stores:
-                embeddings.ensure(images)
+            Embeddings.ensure_all(stores, images)
             if key not in self._matchers or self._matchers[key][0] < min(len(images), SAMPLE_IMAGES):
                 self._matchers[key] = len(images), MATCHERS[key[0]](regions, images, *words)
             self._matchers[key] = len(images), self._matchers[key][1]

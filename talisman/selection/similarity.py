@@ -8,7 +8,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from talisman.accel.hardware import Hardware, reuse_freed_memory
+from talisman.accel.hardware import Hardware
+from talisman.support.memory import reuse_freed_memory
 
 _OWN_WEIGHT = 0.25  # of an example itself, beside the mean of its target's examples
 _CHUNK_VALUES = 500_000  # a chunk of regions in fp32 stays in the CPU's cache

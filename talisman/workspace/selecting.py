@@ -52,9 +52,10 @@ def embed(workspace: Workspace, step: Step) -> None:
             miner.stores(workspace.settings.select) if is_matched else [miner.embeddings(problem.strategy)]
         )
         fingerprint, stored_before = stores[-1].spec.fingerprint, _shards(stores)
-        for embeddings in stores:
-            if embeddings.ensure(problem.pool) and is_matched:
-                embeddings.ensure(pa.concat_tables([query.labeled_sample().images, query.examples.images]))
+        if Embeddings.ensure_all(stores, problem.pool) and is_matched:
+            Embeddings.ensure_all(
+                stores, pa.concat_tables([query.labeled_sample().images, query.examples.images])
+            )
         if not workspace.settings.store.location:  # any other store may have other users
             workspace.evict(stores, problem, _shards(stores) - stored_before)
     ids = problem.pool.select(["image_id"]).combine_chunks().to_batches(10_000)

@@ -79,7 +79,7 @@ def test_embedding_on_any_hardware_agrees_with_the_cpu_in_fp32(hardware, street)
         EmbeddingSpec(device="cpu", precision="fp32"),
     )
     ours, reference = (
-        np.vstack([*(row.scene[0] for row in each.embed(paths)), *each.describe(paths, [box] * 5)])
+        np.vstack([*(rows.scene for rows in each.embed(paths)), *each.describe(paths, [box] * 5)])
         for each in (spec.build() for spec in specs)
     )
     assert (unit(ours) * unit(reference)).sum(axis=1).min() > 0.99

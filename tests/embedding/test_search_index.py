@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 
 from talisman.embedding import search_index
 from talisman.embedding.regions import Regions, quantize
@@ -27,11 +28,12 @@ class Pool:
         axes, centre = np.linalg.qr(world.normal(size=(WIDTH, WIDTH)))[0], world.normal(size=WIDTH) / 4
         for _ in range(shards):
             drawn = self.rng.normal(size=(SHARD, REGIONS + 1, WIDTH)) / np.arange(1, WIDTH + 1) ** 0.6
-            images = [
-                Regions.of_one(REGIONS, each[0], boxes=np.zeros((REGIONS, 4)), **quantize(each[1:]))
-                for each in drawn @ axes + centre
-            ]
-            batch, ids = Regions.concatenate(images), [f"i{self.count + row}" for row in range(SHARD)]
+            vectors, ids = (
+                torch.tensor(drawn @ axes + centre),
+                [f"i{self.count + row}" for row in range(SHARD)],
+            )
+            quantized = {name: each.numpy() for name, each in quantize(vectors[:, 1:]).items()}
+            batch = Regions(scene=vectors[:, 0].half().numpy(), **quantized)
             self.store.write(ids, batch.columns())
             self.regions.update(zip(ids, batch.dequantize(), strict=True))
             self.scenes.update(zip(ids, batch.scene.astype(np.float32), strict=True))

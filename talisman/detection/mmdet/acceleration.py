@@ -13,9 +13,10 @@ from mmdet.models.roi_heads.roi_extractors import BaseRoIExtractor
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from talisman.accel.hardware import Hardware, reuse_freed_memory
+from talisman.accel.hardware import Hardware
 from talisman.accel.onednn import can_pack
 from talisman.detection.mmdet.fusion import fuse_convolutions
+from talisman.support.memory import reuse_freed_memory
 
 
 def _in_fp32(output: Any) -> Any:
