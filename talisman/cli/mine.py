@@ -86,6 +86,7 @@ def mine(
     }
     picks = folder.mine(images, query, budget, out, strategy=strategy, per_video=per_video, **options)
     print(f"Picked {picks.num_rows} images: {out / 'picks.parquet'}\nReview them: {out / 'review.html'}")
+    print(f"To go on, run `talisman explore` or `talisman labels export` in {out}.")
 
 
 def embed(

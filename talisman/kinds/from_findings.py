@@ -55,6 +55,7 @@ def start_fleet_from_findings(
         if asked.words is None:  # a folder that was embedded without words stays without
             has_words = any(root.glob("store/siglip-*/*.parquet"))
             asked = asked._replace(words=has_words or bool(asked.texts or query.texts))
+        shared["predictions"] = shared["predictions"] or origin.predictions
         fleet = start_fleet(folder, inbox, asked, files, **_with_embedding(shared, origin))
         if picks := _keep_picks(fleet):
             _enter_batch(fleet, picks, standing, query)

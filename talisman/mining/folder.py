@@ -75,7 +75,9 @@ def mine(
         search = miner.search(asked, strategy=strategy, budget=budget, **config)
         picks = _with_lasting_paths(search.next(), miner)
         asked.save(folder / SAVED_QUERY)
-        Origin.read(folder).updated(images, options, labeled=labeled).write(folder)
+        Origin.read(folder).updated(images, options, labeled=labeled).with_predictions(predictions).write(
+            folder
+        )
         write_picks(folder, picks, search.account.notes())
         if asked.labeled.classes:  # so that an export can offer annotators all of them
             ExportRecord(folder).add_classes(asked.labeled.classes)

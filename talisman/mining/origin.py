@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from talisman.detection.predictions.source import PredictionFiles
 from talisman.media.scan import absolute
 from talisman.media.walking import OWN_FOLDER_MARK
 from talisman.support.errors import TalismanError
@@ -23,6 +24,7 @@ class Origin(BaseModel):
     images: str | None = None
     sidecar: str | None = None
     labeled: str | None = None
+    predictions: PredictionFiles | None = None
     embedding: dict[str, Any] = {}  # those of `Miner`'s options that decide the vectors
 
     @classmethod
@@ -46,6 +48,13 @@ class Origin(BaseModel):
         paths = {name: absolute(path) for name, path in files.items() if path}
         base = self if location == self.images else Origin()
         return base.model_copy(update={"images": location, "embedding": embedding, **paths})
+
+    def with_predictions(self, given: str | Path | PredictionFiles | None) -> "Origin":
+        """If there are none, those before stay."""
+        if not given:
+            return self
+        files = given if isinstance(given, PredictionFiles) else PredictionFiles(location=str(given))
+        return self.model_copy(update={"predictions": files.with_paths(absolute)})
 
     def write(self, out: Path) -> None:
         """In place of the one before."""

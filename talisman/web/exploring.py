@@ -1,5 +1,6 @@
 """The page on a folder of images: a search that follows what the person says."""
 
+import math
 import tempfile
 import threading
 from dataclasses import asdict, replace
@@ -141,7 +142,8 @@ class Exploring:
         )
         query = replace(query, pending=pending, served=served, texts=query.texts if with_words else {})
         only = {name: [value] for name, value in looking.only.items()}
-        search = pool.miner.search(query, ready_only=True, only=only, words=with_words)
+        is_filling = min(pool.regions.done, pool.words.done if with_words else math.inf) < len(pool.images)
+        search = pool.miner.search(query, ready_only=is_filling, only=only, words=with_words)
         picks = search.next(looking.count, outline=False).to_pylist()
         with self._lock:
             for pick in picks:

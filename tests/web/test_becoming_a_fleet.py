@@ -1,5 +1,7 @@
 """From a `mine` or `explore` folder to a fleet, and a fleet's batch on the page and in its report."""
 
+import csv
+import json
 import shutil
 
 import pytest
@@ -7,8 +9,11 @@ import pytest
 from talisman import TalismanError, mine
 from talisman.annotations.reading import read_dataset
 from talisman.cli.init import init
+from talisman.detection.predictions.source import PredictionFiles
 from talisman.fleet.ledger.transactions import open_ledger
 from talisman.kinds import open_fleet
+from talisman.media.inbox import scan_inbox
+from talisman.mining.findings import export_findings
 from talisman.search.query import Query
 from talisman.web.reviewing import Reviewing
 from talisman.workspace.layout import Step
@@ -50,10 +55,20 @@ def test_an_explore_folder_becomes_a_fleet_with_its_query_answers_and_vectors(sc
 
 
 def test_a_mine_folders_picks_go_out_and_their_labels_come_back(scenes, out):
-    picks = mine(scenes.pool, scenes.query, 3, out)
+    box = {"image_id": 1, "category_id": 0, "bbox": [5, 5, 20, 20], "score": 0.9}
+    (found := out.parent / "found.json").write_text(
+        json.dumps([{**box, "file_name": next(scenes.pool.glob("train*")).name}])
+    )
+    predictions = PredictionFiles(location=str(found), classes=["motorcycle"], first_class_id=0)
+    picks = mine(scenes.pool, scenes.query, 3, out, predictions=predictions)
     assert "Exported 3 images" in talisman(out, "labels", "export", "--format", "images", "--out", "sent")
+    sent = scan_inbox(str(out / "sent"), out.parent / "cache").images
+    assert set(sent["image_id"].to_pylist()) == set(picks["image_id"].to_pylist())
+    with (export_findings(out, "csv", None).folder / "picks.csv").open(encoding="utf-8-sig") as table:
+        assert [row["path"] for row in csv.DictReader(table)] == picks["path"].to_pylist()
     assert "talisman init ." in talisman(out, "labels", "export", "--labeled", fails=True)
     init(out)
+    assert open_fleet(out).settings.predictions == predictions
     names = {each["image_id"]: each["path"].rpartition("/")[2] for each in picks.to_pylist()}
     labels = scenes.truth.only(names)
     talisman(
@@ -73,6 +88,14 @@ def test_a_folder_of_the_first_release_must_be_told_its_images_and_query(release
     init(out, inbox=str(folder / "pool"), query=folder / "query/query.json")
     assert vectors(out / ".talisman") == stored
     assert batches(out) == [picked_ids(out / "picks.parquet")]
+
+
+def test_a_fleet_of_the_first_release_can_be_reviewed(released):
+    with served(Reviewing(open_fleet(released / "fleet"))) as client:
+        first = client.state()["batches"][-1]["id"]
+        cards = client.cards(scope=first)
+        assert [card["id"] for card in cards] == batches(released / "fleet")[0]
+        assert all(client.get(f"/images/{card['id']}").is_success for card in cards)
 
 
 def test_init_takes_words_and_crops_as_mine_does(scenes, tmp_path):

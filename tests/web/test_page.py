@@ -80,6 +80,13 @@ def drag(page, box):
     page.mouse.up()
 
 
+def unlabelled(page):
+    """The controls that a screen reader could not name."""
+    return re.findall(
+        r"- (?:button|textbox|searchbox|combobox|radio)\b(?! \").*", page.locator("body").aria_snapshot()
+    )
+
+
 def saved(client, verdicts):
     return wait_for(lambda: client.state()["verdicts"] == verdicts, 30)
 
@@ -107,6 +114,7 @@ def test_from_one_box_to_a_labelling_job(tab, blank, scenes, out):
     for key in "yyn":
         page.keyboard.press(key)
     expect(page.locator("#tally")).to_contain_text("67% hits in the last 3")
+    assert not unlabelled(page)
     page.keyboard.press("z")
     saved(blank, dict.fromkeys(ids[:2], "yes"))
     page.keyboard.press("h")
@@ -118,6 +126,7 @@ def test_from_one_box_to_a_labelling_job(tab, blank, scenes, out):
 
     button(page, "Export 3").click()
     expect(page.get_by_text("Only the query’s classes are known")).to_be_visible()  # noqa: RUF001
+    assert not unlabelled(page)
     page.keyboard.type(", car")
     page.keyboard.press("Enter")
     expect(page.get_by_text("Exported 3 images")).to_be_visible()
@@ -183,12 +192,17 @@ def test_a_label_file_and_a_pasted_picture_start_targets_whose_names_stay_text(
     button(page, "New target").click()
     expect(page.get_by_text("What are you looking for?")).to_be_visible()
     outside = street.without(scenes.truth.image_ids)
-    paste = """bytes => {
-        const clipboardData = new DataTransfer();
-        clipboardData.items.add(new File([new Uint8Array(bytes)], "image.jpg"));
-        dispatchEvent(new ClipboardEvent("paste", {clipboardData}));
+    content = list(Path(outside.paths[outside.image_ids[-1]]).read_bytes())
+    hand_over = """([bytes, name]) => {
+        const data = new DataTransfer();
+        data.items.add(new File([new Uint8Array(bytes)], name));
+        const drop = new DragEvent("drop", {dataTransfer: data});
+        dispatchEvent(name === "dropped.jpg" ? drop : new ClipboardEvent("paste", {clipboardData: data}));
     }"""
-    page.evaluate(paste, list(Path(outside.paths[outside.image_ids[-1]]).read_bytes()))
+    for name in ("dropped.jpg", "pasted.jpg"):
+        page.evaluate(hand_over, [content, name])
+        expect(page.get_by_role("heading", name=name)).to_be_visible()
+    assert not unlabelled(page)
     page.get_by_label("What is it?").fill("street")
     button(page, "Use the whole picture").click()
     page.get_by_label("All targets").check()
