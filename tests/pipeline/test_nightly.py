@@ -15,7 +15,17 @@ from talisman.media.inbox import scan_inbox
 from talisman.support.files import digest_file
 from talisman.workspace.checkup import checkup
 from talisman.workspace.create import update_settings
-from tests.support import CONFIG, TINY, batches, dvc, status, talisman, write_clip, write_coco
+from tests.support import (
+    CONFIG,
+    TINY,
+    batches,
+    dvc,
+    refusing_server,
+    status,
+    talisman,
+    write_clip,
+    write_coco,
+)
 
 
 def test_a_half_written_file_waits_and_too_many_pending_hold_the_batch(fleet, street):
@@ -169,7 +179,14 @@ def test_doctor_names_an_op_that_is_missing(fleet, detector_files):
 
 
 def test_doctor_refuses_a_config_that_cannot_be_trained(fleet):
-    (fleet / "masks.py").write_text('_base_ = "mmdet::rtmdet/rtmdet-ins_tiny_8xb32-300e_coco.py"\n')
-    update_settings(fleet, {"detector": {"config": "masks.py"}})
-    findings = {name: (passed, finding) for name, passed, finding in checkup(open_workspace(fleet))}
-    assert not findings["training"][0] and "learns from masks" in findings["training"][1]
+    def refusal(base, backbone):
+        (fleet / "own.py").write_text(
+            f"_base_ = {str(base)!r}\nmodel = dict(backbone=dict(init_cfg={backbone}))\n"
+        )
+        update_settings(fleet, {"detector": {"config": "own.py"}})
+        return next(finding for _, passed, finding in checkup(open_workspace(fleet)) if not passed)
+
+    assert "learns from masks" in refusal("mmdet::rtmdet/rtmdet-ins_tiny_8xb32-300e_coco.py", None)
+    with refusing_server(404) as url:
+        weights = {"_delete_": True, "type": "Pretrained", "checkpoint": f"{url}/absent.pth"}
+        assert "cannot be downloaded" in refusal(TINY, weights)

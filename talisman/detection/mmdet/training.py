@@ -8,6 +8,7 @@ from contextlib import redirect_stderr, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from urllib.error import URLError
 
 import torch
 from mmengine import Config
@@ -196,6 +197,11 @@ def _run(training: Training, *hooks: Hook) -> None:
         for hook in (FastTrainingHook(training.hardware), *hooks):
             runner.register_hook(hook)
         runner.train()
+    except URLError as error:
+        raise TalismanError(
+            f"{training.config} starts from weights that cannot be downloaded: {error.reason}. Fetch them "
+            "elsewhere, and name the file in the config's `init_cfg` or `load_from`."
+        ) from error
     except (TalismanError, FirstStepDone, OSError, MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:  # a config is a program, and can fail in any way
