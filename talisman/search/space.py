@@ -74,8 +74,8 @@ class Space:
         weights = (sharpness * (regions @ self._tensor(unit(direction))).float()).softmax(1)
         return (weights[:, None].to(regions) @ regions)[:, 0].float().cpu().numpy()
 
-    def region(self, rows: np.ndarray, regions: np.ndarray) -> np.ndarray:
-        """(rows, d): one given region of each image."""
+    def region(self, rows: np.ndarray, regions: np.ndarray | slice) -> np.ndarray:
+        """(rows, d): one given region of each image. A slice gives (rows, regions, d)."""
         return self._regions[rows, regions].float().cpu().numpy()
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:

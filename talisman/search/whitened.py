@@ -12,6 +12,7 @@ from talisman.embedding.embeddings import Embeddings
 from talisman.embedding.windows import matching_box, outline
 from talisman.search.candidates import Candidates
 from talisman.search.estimates import Estimates
+from talisman.search.guessing import GUESS_DEPTH, guess_direction
 from talisman.search.matching import Located, Matcher, Matches
 from talisman.search.profile import Profile, build_profile
 from talisman.search.query import Query
@@ -27,7 +28,6 @@ MOST_EXACT = 6000  # a larger pool is narrowed first, by its index
 SHORTLIST = 1500  # to this many images for each target
 _MOST_JUDGED = 300  # of the accepted, and of the rejected
 _WEAK_NEGATIVES = 100
-_GUESS_BEST, _GUESS_RIVALS = 20, slice(100, 300)
 _VIEW_PRIOR, _WORDS_PRIOR = 2.0, 0.5  # how freely feedback reweights those, beside the scene
 
 
@@ -60,7 +60,7 @@ class WhitenedMatcher(Matcher):
             bonus, prototypes = profile.estimated_bonus(estimates), profile.prototypes
             parts = [_judged(query), space.sample]
             if not prototypes.any():  # only the images that words rank best can say what to look for
-                places = estimates.best(bonus, pool, _GUESS_RIVALS.stop)
+                places = estimates.best(bonus, pool, GUESS_DEPTH)
                 best = space.hold(pa.concat_tables([pool.images.take(places), *parts]))
                 prototypes = self._with_guess(
                     profile, best[: len(places)], bonus[places], best[-len(space.sample) :]
@@ -138,24 +138,16 @@ class WhitenedMatcher(Matcher):
     def _with_guess(
         self, profile: Profile, rows: np.ndarray, bonus: np.ndarray, sample: np.ndarray
     ) -> np.ndarray:
-        """The prototypes, with what the regions of the images that words rank best have and the runners-up lack."""
+        """The prototypes, with a guess from the images that words rank best."""
         space, known = self._space, profile.prototypes[0]
         if not profile.words_weight or len(profile.prototypes) > 1:
             return profile.prototypes
         if known.any():
             regions = standardiser(space.cosines(sample, known[None]))(space.cosines(rows, known[None]))[:, 0]
             bonus = bonus + (regions if profile.has_boxes else regions / 2)
-        order = rows[np.argsort(-bonus, kind="stable")]
-        best = order[: min(_GUESS_BEST, max(1, len(order) // 10))]
-        rivals = order[_GUESS_RIVALS] if len(order) >= _GUESS_RIVALS.stop else order[len(order) // 3 :]
-        guess = (
-            unit(space.blend(best, known, 0).mean(axis=0) - space.blend(rivals, known, 0).mean(axis=0))
-            + known
-        )
-        for _ in range(2):
-            guess = space.blend(best, guess).mean(axis=0) - space.blend(rivals, guess).mean(axis=0)
+        guess = guess_direction(space, rows[np.argsort(-bonus, kind="stable")], known)
         trust = profile.words_weight / MOST_WORDS_WEIGHT if profile.has_boxes else 2
-        return unit(known + trust * unit(guess))[None]
+        return unit(known + trust * guess)[None]
 
     def _after_feedback(
         self, query: Query, target: Target, profile: Profile, prototypes: np.ndarray, judged: np.ndarray

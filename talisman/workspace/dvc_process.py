@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from contextlib import redirect_stdout
+from io import StringIO
 
 from dvc.cli import main
 
@@ -21,4 +23,6 @@ class _Errors(logging.Handler):
 if __name__ == "__main__":
     for name in ("dvc", "dvc_objects", "dvc_data"):
         logging.getLogger(name).handlers = [_Errors(logging.ERROR)]
-    sys.exit(main())
+    # Stages inherit the real output. What `repro` itself would add is advice about DVC.
+    with redirect_stdout(StringIO() if "repro" in sys.argv else sys.stdout):
+        sys.exit(main())
