@@ -70,6 +70,7 @@ class Miner:
             "siglip", model=text_model, device=self.spec.device, precision=self.spec.precision
         )
         self.signatures, self.lock = Signatures(self.cache), threading.RLock()  # one search runs at a time
+        self.outlining = threading.Lock()  # apart, so that no search waits for the model's second look
 
     @cached_property
     def candidates(self) -> Candidates:

@@ -94,7 +94,9 @@ class Search:
         if self._strategy.reads != "similarity" or not rows:
             return picks
         with self._miner.lock:
-            boxes = self._matcher().outline(self.query, rows)
+            matcher = self._matcher()
+        with self._miner.outlining:
+            boxes = matcher.outline(self.query, rows)
         images = {
             image["image_id"]: image for image in self._miner.candidates.among(picks["image_id"]).to_pylist()
         }
