@@ -1,28 +1,27 @@
 """Embedding, from JPEG files to Parquet, beside stock inference. Models are loaded and warm on both sides."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from benchmarks.speed.measure import Bench, Row, Timing, in_turns, isolated, timed
 from talisman.detection.files import DetectorFiles, find_config
-from talisman.embedding.shards import write_shard
+from talisman.embedding.shards import write_shards
 from talisman.embedding.spec import EmbeddingSpec
 from talisman.embedding.store import Store
-from talisman.support.hub import DINOV2, timm_files
+from talisman.support.hub import DINOV2, SIGLIP, timm_files
 
 
-def _ours(spec: EmbeddingSpec, paths: list[str]) -> Timing:
-    embedder = spec.build()
-    list(embedder.embed(paths[:2]))
+def _ours(specs: Sequence[EmbeddingSpec], paths: list[str]) -> Timing:
     with tempfile.TemporaryDirectory() as folder:
-        return timed(lambda: write_shard(embedder, Store(folder), {path: path for path in paths}))
+        encoders = {Store(f"{folder}/{spec.encoder}"): spec.build() for spec in specs}
 
+        def embed(some: list[str]) -> int:
+            return sum(write_shards(encoders, [{path: path for path in some}]))
 
-def best_device() -> str:
-    from talisman.accel.hardware import Hardware
-
-    return Hardware.choose().device
+        embed(paths[:2])
+        return timed(lambda: embed(paths))
 
 
 def _make_checkpoint(files: DetectorFiles) -> None:
@@ -40,7 +39,7 @@ def _make_checkpoint(files: DetectorFiles) -> None:
     write_checkpoint(files.checkpoint, model, classes)
 
 
-def _stock_mmdetection(files: DetectorFiles, paths: list[str], device: str) -> Timing:
+def _stock_mmdetection(files: DetectorFiles, paths: list[str]) -> Timing:
     from talisman.detection.mmdet.config import read_config, set_classes
 
     # isort: split
@@ -49,54 +48,62 @@ def _stock_mmdetection(files: DetectorFiles, paths: list[str], device: str) -> T
     config = read_config(files.config)
     set_classes(config, files.classes())
     config.test_dataloader.dataset.pipeline[0] = {"type": "LoadImageFromFile"}
-    model = init_detector(config, str(files.checkpoint), palette="random", device=device)
+    model = init_detector(config, str(files.checkpoint), palette="random", device="cpu")
     inference_detector(model, paths[:2])
     return timed(lambda: len(inference_detector(model, paths)))
-
-
-def _compare(work: str, spec: EmbeddingSpec, paths: list[str], peer: str, *theirs: object) -> Iterator[Row]:
-    sides = [(_ours, replace(spec, precision=precision), paths) for precision in ("auto", "fp32")]
-    half, full, stock = in_turns(*sides, (*theirs, paths, spec.device))
-    yield Row(f"embed {len(paths)} images, {work}", half, peer, stock)
-    yield Row("the same in fp32", full, peer, stock)
 
 
 def r50(bench: Bench) -> Iterator[Row]:
     files = DetectorFiles(find_config("faster_rcnn_r50_voc"), bench.scratch / "r50.pth")
     isolated(_make_checkpoint, files)
-    spec = EmbeddingSpec("detector", files, 300, device=bench.device)
-    paths = bench.street_images[: 512 if bench.device == "cuda" else 8]
-    return _compare("R50-FPN at 1000x600", spec, paths, "stock MMDetection fp32", _stock_mmdetection, files)
+    spec, paths = EmbeddingSpec("detector", files, regions_kept=300, device="cpu"), bench.street_images[:8]
+    sides = [(_ours, [each], paths) for each in (spec, replace(spec, precision="fp32"))]
+    half, full, stock = in_turns(*sides, (_stock_mmdetection, files, paths))
+    yield Row(f"embed {len(paths)} images, R50-FPN at 1000x600", half, "stock MMDetection fp32", stock)
+    yield Row("the same in fp32", full, "stock MMDetection fp32", stock)
 
 
-def _plain_timm(paths: list[str], device: str) -> Timing:
+def _plain_timm(paths: list[str]) -> Timing:
+    """The result is the part that DINOv2 took, with the decoding. SigLIP's weights do not change its time."""
     import timm
     import torch
     from PIL import Image
     from torchvision.transforms.functional import normalize, to_tensor
 
-    weights, batch = {"file": str(timm_files(DINOV2)[1])}, 64 if device == "cuda" else 4
-    model = (
-        timm.create_model(DINOV2, True, pretrained_cfg_overlay=weights, dynamic_img_size=True)
-        .eval()
-        .to(device)
-    )
-    statistics = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
+    weights = {"file": str(timm_files(DINOV2)[1])}
+    regions = timm.create_model(DINOV2, True, pretrained_cfg_overlay=weights, dynamic_img_size=True).eval()
+    words = timm.create_model("vit_base_patch16_siglip_224").eval()
 
     @torch.inference_mode()
-    def embed(some: list[str]) -> None:
-        for start in range(0, len(some), batch):
-            images = [Image.open(path).resize((560, 308)) for path in some[start : start + batch]]
-            model.forward_features(
-                torch.stack([normalize(to_tensor(each), *statistics) for each in images]).to(device)
-            ).cpu()
+    def run(model: Any, images: list[Image.Image], size: tuple[int, int]) -> None:
+        statistics = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
+        for start in range(0, len(images), 4):
+            model(
+                torch.stack(
+                    [
+                        normalize(to_tensor(each.resize(size)), *statistics)
+                        for each in images[start : start + 4]
+                    ]
+                )
+            )
+
+    def embed(some: list[str]) -> Timing:
+        images = [Image.open(path) for path in some]  # decoded when first used, and only then
+        first = timed(lambda: run(regions, images, (560, 308)))
+        run(words, images, (224, 224))
+        return first
 
     embed(paths[:2])
     return timed(lambda: embed(paths))
 
 
-def dinov2(bench: Bench) -> Iterator[Row]:
-    paths = bench.street_images[: 2048 if bench.device == "cuda" else 32]
-    return _compare(
-        "dinov2 at 560x308", EmbeddingSpec(device=bench.device), paths, "plain timm fp32", _plain_timm
+def default_models(bench: Bench) -> Iterator[Row]:
+    regions, words = EmbeddingSpec(device="cpu"), EmbeddingSpec("siglip", model=SIGLIP, device="cpu")
+    paths, kinds = (
+        bench.street_images[:32],
+        ([regions, words], [regions], [replace(regions, precision="fp32")]),
     )
+    both, half, full, plain = in_turns(*((_ours, specs, paths) for specs in kinds), (_plain_timm, paths))
+    yield Row(f"embed {len(paths)} images, DINOv2 and SigLIP 2", both, "plain timm fp32", plain)
+    yield Row("DINOv2 alone, at 560x308", half, "plain timm fp32", plain.result)
+    yield Row("the same in fp32", full, "plain timm fp32", plain.result)

@@ -4,17 +4,19 @@ The images are tiny, and labels and detections are generated: decoding and infer
 image, and would hide anything that does not.
 """
 
+import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from PIL import Image
 
 from benchmarks.speed.measure import Bench, Row, Timing, command, isolated
-from benchmarks.speed.night import tiny_jpeg
 from talisman.data.tables import DETECTIONS, XYXY, Dataset, xyxy_of
 from talisman.kinds import open_workspace
+from talisman.support.files import digest
 from talisman.support.parquet import write_table
 from talisman.workspace.catalog import Catalog, write_dataset
 from talisman.workspace.layout import Step
@@ -32,11 +34,18 @@ main()
 """
 
 
+def _tiny_jpeg(number: int) -> bytes:
+    """32 x 32 pixels of noise, different for each number."""
+    content, noise = io.BytesIO(), b"".join(digest(f"{number} {part}".encode()).encode() for part in range(8))
+    Image.frombytes("L", (16, 16), noise).resize((32, 32)).save(content, "JPEG")
+    return content.getvalue()
+
+
 def _generate(folder: Path, count: int) -> None:
     rng, frames = np.random.default_rng(0), []
     (folder / "images").mkdir(parents=True)
     for number, boxes in enumerate(rng.poisson(_BOXES_PER_IMAGE, count)):
-        (folder / f"images/{number}.jpg").write_bytes(tiny_jpeg(number))
+        (folder / f"images/{number}.jpg").write_bytes(_tiny_jpeg(number))
         corners = rng.uniform(0, 24, (boxes, 2))
         xyxy = np.hstack([corners, corners + rng.uniform(1, 8, (boxes, 2))]).round(3).tolist()
         flags = {"occluded": False, "truncated": False, "trafficLightColor": "NA"}

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.speed.measure import Bench, Row, Timing, command
+from benchmarks.support import CONFIG, batches, make_study, serving, write_coco
 from talisman.annotations.reading import read_dataset
 from talisman.data.split import draw_query
 from talisman.data.synthetic import generate
 from talisman.data.targets import Target
 from talisman.workspace.create import update_settings
-from tests.support import CONFIG, batches, make_study, serving, write_coco
 
 Timings = Iterator[tuple[str, Timing]]
 _DEPLOYMENTS = {"round": "talisman/round", "nightly": "talisman-nightly/nightly"}
@@ -40,10 +40,13 @@ def _folder(folder: Path) -> Timings:
     yield "mine again, with the vectors stored", command(folder, "talisman", "mine", images, *options)
 
 
-def _study(folder: Path) -> Timings:
-    study = folder / "study"
-    make_study(study, folder / "scenes")
+def _seeded_study(folder: Path) -> Path:
+    make_study(study := folder / "study", folder / "scenes")
     command(study, "dvc", "repro", "evaluate-seed@0")
+    return study
+
+
+def _study(study: Path) -> Timings:
     yield from _three_ways("study round", study, "run", "evaluate", "round")
     yield "nothing to do: `dvc repro`", command(study, "dvc", "repro")
     yield "nothing to do: `talisman run`", command(study, "talisman", "run")
@@ -69,10 +72,35 @@ def _measure(folder: Path, count: int) -> dict[str, Timing]:
     generate(folder / "scenes", train=count, test=count // 10, seed=1)
     scenes = read_dataset(folder / "scenes").dataset
     write_coco(folder / "query.json", draw_query(scenes, [Target("motorcycle")], 5, seed=0))
-    return dict(timing for part in (_folder, _study, _fleet) for timing in part(folder))
+    return dict([*_folder(folder), *_study(_seeded_study(folder)), *_fleet(folder)])
 
 
 def interfaces(bench: Bench) -> Iterator[Row]:
     small, large = (_measure(bench.scratch / str(count), count) for count in (100, 1000))
     for work, timing in large.items():
         yield Row(f"{work}, 1,000 images", timing, "100 images", small[work])
+
+
+def rounds_inputs(bench: Bench) -> Path:
+    """A study of 100 scenes, with its seed detector trained."""
+    folder = bench.out / "speed/rounds"
+    if not (folder / "study/runs/s0/r0/metrics.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        generate(folder / "scenes", train=100, test=10, seed=1)
+        _seeded_study(folder)
+    return folder
+
+
+def rounds(bench: Bench) -> Iterator[Row]:
+    """What Prefect adds."""
+    folder = shutil.copytree(rounds_inputs(bench), bench.scratch / "rounds", symlinks=True)
+    timings = dict(_study(folder / "study"))
+    for work in (
+        "study round: `talisman run`",
+        "study round: `prefect deployment run`",
+        "nothing to do: `talisman run`",
+    ):
+        plain = timings[work.replace(work.partition(": ")[2], "`dvc repro`")]
+        yield Row(
+            work, timings[work], "`dvc repro`", plain, f"{timings[work].seconds - plain.seconds:+.1f} s"
+        )

@@ -3,7 +3,7 @@
 import multiprocessing
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,14 +12,15 @@ from typing import Any
 
 import psutil
 
-from tests.support import BIN, run
+from benchmarks.support import BIN, run
 
 
 @dataclass(frozen=True)
 class Bench:
     data: Path  # holds VOCdevkit/ and bdd100k/
+    out: Path  # the benchmarks share it, and large inputs are kept there
     scratch: Path
-    device: str = "cpu"
+    stored_images: int  # in the large fleet
 
     @property
     def street_images(self) -> list[str]:
@@ -36,7 +37,7 @@ class Timing:
 @dataclass(frozen=True)
 class Row:
     work: str
-    ours: Timing
+    ours: Timing | None
     peer: str = ""
     theirs: Timing | None = None
     note: str = ""
@@ -62,10 +63,14 @@ def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
         return process.submit(function, *arguments).result()
 
 
+def median(timings: Sequence[Timing]) -> Timing:
+    return sorted(timings, key=lambda timing: timing.seconds)[len(timings) // 2]
+
+
 def in_turns(*sides: tuple[Any, ...]) -> list[Timing]:
     """Each side's median of three. A side is a function and its arguments; taking turns evens out drift."""
     turns = [[isolated(*side) for side in sides] for _ in range(3)]
-    return [sorted(timings, key=lambda timing: timing.seconds)[1] for timings in zip(*turns, strict=True)]
+    return [median(timings) for timings in zip(*turns, strict=True)]
 
 
 def command(folder: Path, program: str, *arguments: Any, env: dict[str, str] | None = None) -> Timing:

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.speed.measure import Bench, Row, Timing, in_turns, isolated, timed
 from talisman import maximize
-from talisman.embedding.embeddings import SHARD_IMAGES
+from talisman.embedding.shards import SHARD_IMAGES
 from talisman.embedding.store import Arrays, Store
 
 _SHARDS, _REGIONS, _WIDTH = 24, 100, 1024
@@ -27,7 +27,7 @@ def _streamed(bench: Bench) -> Timing:
     from talisman.accel.hardware import Hardware
     from talisman.selection.similarity import RegionScorer
 
-    hardware, store = Hardware.choose(bench.device), Store(str(bench.scratch))
+    hardware, store = Hardware.choose("cpu"), Store(str(bench.scratch))
     scorer = RegionScorer(_query()[:, 0], None, hardware)
 
     def best(arrays: Arrays) -> Arrays:

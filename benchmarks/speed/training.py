@@ -1,13 +1,16 @@
-"""Training the `cpu` preset's seed detector on VOC, beside the same config and loop in stock fp32."""
+"""Training a ResNet-18 detector: beside the same config and loop in stock fp32, and beside a busy process."""
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from unittest.mock import patch
 
 from benchmarks.speed.measure import Bench, Row, Timing, isolated, timed
-from benchmarks.support import FOLDERS
+from benchmarks.support import CONFIG, FOLDERS, started
 from talisman.annotations.reading import read_dataset
 from talisman.data.split import split_study
+from talisman.data.synthetic import generate
 from talisman.data.targets import Target
 from talisman.detection.files import DetectorFiles, find_config
 from talisman.detection.protocols import Training
@@ -25,7 +28,7 @@ def _train(bench: Bench, is_stock: bool, has_stock_roi_align: bool = False) -> T
     split = split_study(dataset, [Target(name) for name in ("boat", "bottle")], 0, **Split().model_dump())
     folder, precision = bench.scratch / f"{is_stock} {has_stock_roi_align}", "fp32" if is_stock else "auto"
     files = DetectorFiles(find_config("faster_rcnn_r18_320"), folder / "model.pth")
-    hardware = Hardware.choose(bench.device, precision)
+    hardware = Hardware.choose("cpu", precision)
     job = Training(files.config, dataset.classes, folder, files.checkpoint, hardware)
 
     def stock_layout(model: torch.nn.Module, _: Hardware) -> None:
@@ -38,7 +41,7 @@ def _train(bench: Bench, is_stock: bool, has_stock_roi_align: bool = False) -> T
             stock.enter_context(patch.object(training, "use_fast_layers", stock_layout))
             stock.enter_context(patch.object(hooks.FastTrainingHook, "before_train"))
         timing = timed(lambda: training.train(job, split.labeled))
-    found = files.detect(split.test.paths, bench.device, precision)
+    found = files.detect(split.test.paths, "cpu", precision)
     return Timing(
         timing.seconds, timing.peak_mb, 100 * score_detections(split.test, found, [], "area")["map"]
     )
@@ -49,4 +52,25 @@ def training(bench: Bench) -> Iterator[Row]:
     for peer, has_stock_roi_align in (("stock fp32", True), ("stock fp32, given Talisman's RoIAlign", False)):
         stock = isolated(_train, bench, True, has_stock_roi_align)
         note = f"mAP {ours.result:.1f} and {stock.result:.1f}"
-        yield Row("train the `cpu` detector on VOC's seed set", ours, peer, stock, note)
+        yield Row("train `faster_rcnn_r18_320` on VOC's seed set", ours, peer, stock, note)
+
+
+def _train_briefly(bench: Bench, name: str) -> Timing:
+    from talisman.accel.hardware import Hardware
+    from talisman.detection.mmdet import training
+
+    scenes, folder = read_dataset(bench.scratch / "scenes").dataset, bench.scratch / name
+    job = Training(
+        find_config(CONFIG), scenes.classes, folder, folder / "model.pth", Hardware.choose("cpu"), epochs=3
+    )
+    return timed(lambda: training.train(job, scenes))
+
+
+def busy(bench: Bench) -> Iterator[Row]:
+    generate(bench.scratch / "scenes", train=120, test=0)
+    timings = {}
+    with started(bench.scratch, sys.executable, "-c", "while True: pass"):
+        for threads in ("2", "1"):
+            with patch.dict(os.environ, OMP_NUM_THREADS=threads):
+                timings[threads] = isolated(_train_briefly, bench, threads)
+    yield Row("train on two threads beside one busy process", timings["2"], "on one, likewise", timings["1"])

@@ -86,14 +86,15 @@ class DecodingProcess:
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(None)
         with theirs:
+            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**22)  # or it wakes this end every 200 KB
             process = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
                 start_new_session=True,  # so that Ctrl-C is reported once
             )
         self._messages = Connection(os.dup(self._socket.fileno()))
-        weakref.finalize(self, lambda: (process.kill(), process.wait()))
+        weakref.finalize(self, _end, process)
 
     def decode(self, paths: Sequence[str], fits: Sequence[Fit], allocate: Allocate) -> list[Stack]:
         """As the function. The pixels are received straight into what `allocate` gives, outside the GIL."""
@@ -115,6 +116,11 @@ class DecodingProcess:
                 "Finished work is kept; run again to continue."
             ) from error
         return stacks
+
+
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    process.kill()
+    process.wait()
 
 
 def serve() -> None:
