@@ -3,7 +3,6 @@
 from contextlib import suppress
 from pathlib import Path
 
-import talisman
 from talisman.support.files import digest_file, digest_values, write_text
 from talisman.workspace.layout import Workspace
 
@@ -14,7 +13,7 @@ def current_report(workspace: Workspace) -> Path:
 
     def state() -> str:
         files = [report, workspace.root / "dvc.lock", workspace.root / "params.yaml"]
-        return digest_values(Path(talisman.__file__).stat().st_mtime_ns, *map(digest_file, files))
+        return digest_values(Path(__file__).stat().st_mtime_ns, *map(digest_file, files))
 
     with suppress(FileNotFoundError):
         if stamp.read_text() == state() and not (workspace.root / "ledger").exists():
