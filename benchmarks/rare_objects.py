@@ -12,10 +12,11 @@ from statistics import geometric_mean, mean, median
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
 from torchvision.ops import box_iou
 
-from benchmarks.support import FOLDERS, print_table
+from benchmarks.support import FOLDERS, print_table, run, write_coco
 from talisman import Miner, Search, load_image, read_dataset
 from talisman.data.split import shuffled
 from talisman.data.tables import XYXY, Dataset, rows_by_image, rows_except, xyxy_of
@@ -102,8 +103,16 @@ class Draw:
                 image.crop(corners).save(f"{folder}/{self.target.label}/{number}.png")
             return self.hits(self.search(Query.read(folder, str(self.target))))
 
+    def released(self, command: str, images: Path) -> int:
+        """`talisman mine`, as an earlier release has it."""
+        out = self.miner.out / "released"
+        out.mkdir(exist_ok=True)
+        query = write_coco(out / "query.json", self.examples)
+        run(out, command, "mine", images, "--query", query, "--budget", _SHOWN, "--out", out)
+        return len(self._holders.intersection(pq.read_table(out / "picks.parquet")["image_id"].to_pylist()))
 
-def methods(words: str, paper: Miner | None) -> dict[str, Callable[[Draw], int]]:
+
+def methods(words: str, paper: Miner | None, arguments: argparse.Namespace) -> dict[str, Callable[[Draw], int]]:
     def named(draw: Draw) -> Query:
         return Query([draw.target], assume_slices(draw.examples, [draw.target]))
 
@@ -116,9 +125,12 @@ def methods(words: str, paper: Miner | None) -> dict[str, Callable[[Draw], int]]
         for name in ("flmi", "gcmi")
         if paper
     }
+    images = arguments.data.absolute() / FOLDERS["bdd"] / "images"
+    released = {"0.1.0": lambda draw: draw.released(arguments.released, images)} if arguments.released else {}
     return {
         "random": lambda draw: draw.hits(draw.search(draw.query, strategy="random")),
         **papers,
+        **released,
         "boxes, words off": lambda draw: draw.hits(draw.search(draw.query, words=False)),
         "boxes, words off, feedback": lambda draw: draw.hits(draw.search(draw.query, words=False), True),
         "boxes": lambda draw: draw.hits(draw.search(draw.query)),
@@ -143,9 +155,9 @@ def measure_yield(arguments: argparse.Namespace, miner: Miner, dataset: Dataset)
                 arguments.out / f"yields/{name} {seed}.json",
             )
             counts = read_json(saved) if saved.exists() else {}
-            for method, run in methods(words, paper).items():
+            for method, count in methods(words, paper, arguments).items():
                 if method in (arguments.methods or [method]):
-                    counts[method] = counts[method] if method in counts else run(draw)
+                    counts[method] = counts[method] if method in counts else count(draw)
                     results.setdefault(method, {}).setdefault(name, []).append(counts[method])
             write_json(saved, counts)
     means = {method: [mean(counts) for counts in each.values()] for method, each in results.items()}
@@ -186,6 +198,7 @@ def main() -> None:
     options.add_argument("--methods", nargs="+", help="only these rows")
     options.add_argument("--config", help="of a two-stage detector for BDD100K, for the paper's rows")
     options.add_argument("--checkpoint")
+    options.add_argument("--released", help="the `talisman` command of 0.1.0, for its row")
     arguments, boxes = options.parse_args(), []
     for name in ("bdd", "voc") if "boxes" in arguments.parts else ("bdd",):
         dataset = read_dataset(arguments.data / FOLDERS[name], arguments.out / name / "scan.parquet").dataset
