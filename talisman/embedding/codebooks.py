@@ -62,10 +62,12 @@ class RegionCodebook:
 
     def encode(self, batches: Iterable[np.ndarray]) -> np.ndarray:
         """The bytes for batches of (images, regions, d)."""
-        index = self._empty_index()
+        plain = faiss.IndexPQ(*self._shape, faiss.METRIC_INNER_PRODUCT)
+        plain.is_trained = True
         for batch in batches:
-            index.add(self._whiten(batch.reshape(-1, batch.shape[2])))
-        return faiss.AlignedTable_to_array(index.codes)
+            plain.add_sa_codes(self._codes(batch.reshape(-1, batch.shape[2])))
+        packed = faiss.IndexPQFastScan(plain)
+        return faiss.AlignedTable_to_array(packed.codes)
 
     def fidelity(self, whitening: Whitening, sample: np.ndarray) -> float:
         """The correlation between true and estimated cosines under that whitening. Drift lowers it."""
@@ -111,23 +113,33 @@ class RegionCodebook:
         return index
 
     def _empty_index(self) -> Any:
-        width = self.matrix.shape[1]
-        index = faiss.IndexPQFastScan(
-            width, width // _NUMBERS_PER_CODE, _CODE_BITS, faiss.METRIC_INNER_PRODUCT
-        )
+        index = faiss.IndexPQFastScan(*self._shape, faiss.METRIC_INNER_PRODUCT)
         faiss.copy_array_to_vector(self.centroids, index.pq.centroids)
         index.is_trained = True
         return index
 
-    def _whiten(self, regions: np.ndarray) -> np.ndarray:
-        whitened = (regions - self.mean) @ self.matrix
-        faiss.normalize_L2(whitened)
-        return whitened
+    def _codes(self, regions: np.ndarray) -> np.ndarray:
+        """(n, d) to (n, e / 8) bytes. faiss gives the same, but one region at a time, in four times as long."""
+        whitened = self.matrix.T @ (regions - self.mean).T
+        whitened /= np.sqrt(np.einsum("ij,ij->j", whitened, whitened)).clip(min=1e-12)
+        centroids = self.centroids.reshape(-1, 2**_CODE_BITS, _NUMBERS_PER_CODE)
+        codes = np.empty((len(centroids), len(regions)), np.uint8)
+        numbers = np.arange(2**_CODE_BITS, dtype=np.uint8)[:, None]
+        for code, own, part in zip(codes, centroids, np.split(whitened, len(centroids)), strict=True):
+            nearness = own @ part
+            nearness -= (own**2).sum(axis=1, keepdims=True) / 2
+            code[:] = ((nearness == nearness.max(axis=0)) * numbers).max(axis=0)  # a quicker argmax
+        return np.ascontiguousarray((codes[::2] | codes[1::2] << _CODE_BITS).T)
+
+    @property
+    def _shape(self) -> tuple[int, int, int]:
+        """As faiss takes it: the width, the codes for a region, and each one's bits."""
+        return self.matrix.shape[1], self.matrix.shape[1] // _NUMBERS_PER_CODE, _CODE_BITS
 
     def _round_trip(self, whitening: Whitening, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Some regions under that whitening: as they are, and as their codes give them back."""
         regions, index = _some_regions(sample), self._empty_index()
-        decoded = index.pq.decode(index.pq.compute_codes(self._whiten(regions)))
+        decoded = index.pq.decode(self._codes(regions))
         exact = _unit((regions - whitening.mean) @ whitening.matrix)
         return exact, decoded @ (self._inverse @ whitening.matrix)
 
