@@ -50,8 +50,8 @@ def _build(fleet: Path, folder: Path, kind: str) -> None:
 
 
 def lance_inputs(bench: Bench) -> Path:
-    """A fleet, with a LanceDB for each kind of index beside its store. Its pool must not change afterwards."""
-    fleet = large_fleet(replace(bench, stored_images=_IMAGES))
+    """A fleet of its own, with a LanceDB for each kind of index beside its store."""
+    fleet = large_fleet(replace(bench, stored_images=_IMAGES), "lance")
     for kind in _INDEXES:
         if not (fleet / kind / "done").exists():
             isolated(_build, fleet, fleet / kind, kind)

@@ -11,9 +11,9 @@ from talisman.data.targets import Target
 from talisman.workspace.create import update_settings
 
 
-def large_fleet(bench: Bench) -> Path:
+def large_fleet(bench: Bench, name: str = "fleet") -> Path:
     """Its folder. It looks for boats, by ten boxes and their name, and has had its first night."""
-    fleet = bench.out / f"speed/fleet-{bench.stored_images}"
+    fleet = bench.out / f"speed/{name}-{bench.stored_images}"
     if not (fleet / "params.yaml").exists():
         (fleet / "inbox").mkdir(parents=True, exist_ok=True)
         query = draw_query(real_dataset(bench, "voc"), [Target("boat")], 10, seed=0)
