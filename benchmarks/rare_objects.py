@@ -112,7 +112,9 @@ class Draw:
         return len(self._holders.intersection(pq.read_table(out / "picks.parquet")["image_id"].to_pylist()))
 
 
-def methods(words: str, paper: Miner | None, arguments: argparse.Namespace) -> dict[str, Callable[[Draw], int]]:
+def methods(
+    words: str, paper: Miner | None, arguments: argparse.Namespace
+) -> dict[str, Callable[[Draw], int]]:
     def named(draw: Draw) -> Query:
         return Query([draw.target], assume_slices(draw.examples, [draw.target]))
 

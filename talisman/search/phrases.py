@@ -6,7 +6,7 @@ import numpy as np
 
 from talisman.data.targets import Target
 from talisman.search.space import Space
-from talisman.selection.evidence_weights import standardiser
+from talisman.selection.evidence_weights import clearness, standardiser
 from talisman.selection.similarity import unit
 
 # Examples are often of a slice that nobody has named, and the class's name alone would lead out of it.
@@ -22,7 +22,7 @@ _SCENES = [
     "underwater",
     "seen from above",
 ]
-_CLEAR_SCENE = 0.8  # how far the examples must stand out from the pool, in standard deviations
+_CLEAR_SCENE = 0.25  # of `clearness`
 
 
 class Phrase(NamedTuple):
@@ -53,8 +53,7 @@ def default_phrase(space: Space, target: Target, examples: np.ndarray) -> Phrase
         return phrase_of(space, [f"{name} in a {values} scene"])
     if len(examples) >= 3:
         scenes = unit(space.words.of_words([f"a scene {scene}" for scene in _SCENES])).T
-        scores = standardiser(space.sample_views @ scenes)(examples @ scenes)
-        clearness = scores.sum(axis=0) / (len(examples) + 1)
-        if clearness.max() >= _CLEAR_SCENE:
-            name += f" {_SCENES[clearness.argmax()]}"
+        clear = clearness(standardiser(space.sample_views @ scenes)(examples @ scenes))
+        if clear.max() >= _CLEAR_SCENE:
+            name += f" {_SCENES[clear.argmax()]}"
     return phrase_of(space, [name])

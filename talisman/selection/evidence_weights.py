@@ -7,7 +7,7 @@ import numpy as np
 from talisman.selection.similarity import unit
 
 MOST_WORDS_WEIGHT = 1.4
-_WORDS_GAIN, _SCENE_GAIN = 2.4, 0.7
+_WORDS_GAIN, _SCENE_GAIN = 2.4, 0.45
 _LOOK_COSINE = 0.05  # groups of examples that are less alike than this are different looks
 _WEAK_NEGATIVE = 0.3  # the weight of a pool image that nobody has judged
 _LOGIT_SCALE = 1.2
@@ -27,6 +27,18 @@ def words_weight(examples: np.ndarray, is_typed: bool) -> float:
     """
     earned = _WORDS_GAIN * examples.sum() + 2 * MOST_WORDS_WEIGHT * is_typed
     return float(np.clip(earned / (len(examples) + 2), 0, MOST_WORDS_WEIGHT))
+
+
+def clearness(examples: np.ndarray) -> np.ndarray:
+    """How clearly n examples share each of k properties, from their (n, k) scores: a KL divergence from the pool.
+
+    Half of a pool may be dark, so night's examples stand out less by their mean than by how closely they agree.
+
+    >>> clearness(np.array([[1.0, 2.5, -1], [1.0, -0.3, -1]] * 5)).round(1)
+    array([1.1, 0.7, 0. ])
+    """
+    mean, variance = examples.sum(axis=0) / (len(examples) + 1), examples.var(axis=0) + 1 / len(examples)
+    return np.where(mean > 0.5, (mean**2 + variance - 1 - np.log(variance)) / 2, 0)
 
 
 def scene_weight(examples: np.ndarray, sample: np.ndarray) -> float:
