@@ -43,6 +43,18 @@ _STOPWATCH = """() => {
 }"""
 
 
+def _cpu_ms(process: psutil.Process) -> float:
+    return 1000 * sum(process.cpu_times()[:2])
+
+
+def _rest(page: Page, server: psutil.Process) -> None:
+    """Until the server has idled for half a second: it outlines new cards after each ranking."""
+    before = -np.inf
+    while (now := _cpu_ms(server)) - before > 15:
+        before = now
+        page.wait_for_timeout(500)
+
+
 @contextmanager
 def _results(*arguments: object) -> Iterator[tuple[Page, psutil.Process]]:
     """The page of `talisman explore`, with the best of the whole pool on it; and its server."""
@@ -61,21 +73,21 @@ def _results(*arguments: object) -> Iterator[tuple[Page, psutil.Process]]:
         page.locator("progress").first.wait_for(state="detached")
         page.keyboard.press("r")
         page.locator(".card .below").first.wait_for()
-        page.wait_for_timeout(5000)  # for the outlines
+        _rest(page, server)
         yield page, server
 
 
 def time_answers(*arguments: str) -> None:
-    """One answer a second, of which every third is a yes."""
+    """Every third answer is a yes. Each is given once the page has come to rest."""
     waits, costs = [], []
     with _results(*arguments) as (page, server):
         for number in range(ANSWERS):
             page.evaluate(_STOPWATCH)
-            before = sum(server.cpu_times()[:2])
+            before = _cpu_ms(server)
             page.keyboard.press("n" if number % 3 else "y")
             waits.append(page.evaluate("elapsed"))
-            costs.append(1000 * (sum(server.cpu_times()[:2]) - before))
-            page.wait_for_timeout(max(0, 1000 - waits[-1]))
+            costs.append(_cpu_ms(server) - before)
+            _rest(page, server)
         print(
             f"{page.locator('#pool').inner_text()}; load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores"
         )

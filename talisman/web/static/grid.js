@@ -2,7 +2,7 @@
 
 import { Card } from "./card.js";
 import { $, complain } from "./dom.js";
-import { allSent, change, isReview, page, refresh, request, targetsInScope, update, verdictOf } from "./store.js";
+import { allSent, change, isReview, isSending, page, refresh, request, targetsInScope, update, verdictOf } from "./store.js";
 
 export const grid = {
   cards: [],
@@ -139,11 +139,11 @@ export function move(steps) {
 let isOutlining = false;
 
 // Rough boxes are redrawn closely, one at a time, from the current card on. Those that may yet be
-// ranked away are left, since the model is slow and the next ranking would wait for it.
+// ranked away are left, and a ranking goes first: the model is slow.
 async function outline() {
   if (isOutlining) return;
   isOutlining = true;
-  while (page.state && isSearch() && !isFetching) {
+  while (page.state && isSearch() && !isFetching && !isSending()) {
     const near = grid.cards.slice(0, settled() + (grid.isCovered ? 1 : 0));
     const start = Math.max(0, near.indexOf(grid.current) - columns());
     const card = near.slice(start).find(({ id, data }) => !data.is_outlined && !verdictOf(id));

@@ -42,6 +42,7 @@ let sent = Promise.resolve();
 let readings = 0;
 
 export const allSent = () => sent;
+export const isSending = () => outbox.length > 0;
 
 export function change(path, body = {}) {
   outbox.push({ path, body });
