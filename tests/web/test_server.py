@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from talisman import TalismanError, mine
-from talisman.embedding import embeddings
+from talisman.embedding.store import Store
 from talisman.mining.origin import Origin
 from talisman.search.query import Query
 from talisman.support.files import digest_file
@@ -79,13 +79,13 @@ def test_a_search_runs_dry_after_twenty_answers_with_one_hit_until_it_gets_anoth
 
 
 def test_what_is_embedded_so_far_can_be_searched(scenes, tmp_path, monkeypatch):
-    may_go_on, write_shard = threading.Event(), embeddings.write_shard
+    may_go_on, write = threading.Event(), Store.write
 
-    def held_but_for_the_first(encoder, store, paths):
-        assert len(paths) <= 12 or may_go_on.wait(120)
-        write_shard(encoder, store, paths)
+    def held_but_for_the_first(store, image_ids, arrays):
+        assert len(image_ids) <= 12 or may_go_on.wait(120)
+        write(store, image_ids, arrays)
 
-    monkeypatch.setattr(embeddings, "write_shard", held_but_for_the_first)
+    monkeypatch.setattr(Store, "write", held_but_for_the_first)
     monkeypatch.setattr(pool, "_FIRST_IMAGES", 12)
     with (
         serving.exploring(str(scenes.pool), tmp_path, query=scenes.query) as session,
