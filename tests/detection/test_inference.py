@@ -79,9 +79,14 @@ def test_half_precision_leaves_box_corners_exact(hardware, detector_files, stree
 
 SMALL_IMAGES = """
 train_dataloader, test_dataloader = _base_.train_dataloader, _base_.test_dataloader
-for _step in [*train_dataloader.dataset.pipeline, *test_dataloader.dataset.pipeline]:
-    if _step["type"] == "Resize" and _step["scale"] == (1333, 800):
-        _step["scale"] = (256, 160)
+_parts = [train_dataloader, test_dataloader]
+for _part in _parts:
+    if isinstance(_part, dict):
+        _part.update({key: (128, 128) for key in ("scale", "img_scale", "size", "crop_size") if key in _part})
+        _part.update({"scales": [(128, 128)]} if "scales" in _part else {})
+        _parts.extend(_part.values())
+    elif isinstance(_part, list):
+        _parts.extend(_part)
 """
 STOCK = {
     "cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py": True,

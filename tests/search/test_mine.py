@@ -45,7 +45,7 @@ def test_a_folder_and_a_few_boxes_give_picks_and_a_page(folders):
 
 def test_of_300_near_copies_of_the_best_frame_one_is_picked(folders):
     pool, query, out = folders
-    best = talisman.mine(pool, query, 1, out)["path"][0].as_py()
+    best = talisman.mine(pool, query, 1, out, image_size=112)["path"][0].as_py()
     frame, rng = np.asarray(Image.open(best)), np.random.default_rng(0)
     for number in range(300):
         shaken = np.roll(frame, rng.integers(-3, 4, 2), (0, 1)) + rng.normal(0, 5, frame.shape)
@@ -54,7 +54,7 @@ def test_of_300_near_copies_of_the_best_frame_one_is_picked(folders):
             pool / f"copy{number}.jpg", quality=int(rng.integers(60, 95))
         )
     for strategy in ("gcmi", "flmi", "random"):
-        paths = talisman.mine(pool, query, 20, out, strategy=strategy)["path"].to_pylist()
+        paths = talisman.mine(pool, query, 20, out, strategy=strategy, image_size=112)["path"].to_pylist()
         assert len(paths) == 20
         assert sum("/copy" in path or path == best for path in paths) == 1
 

@@ -8,6 +8,8 @@ from typing import Any
 from mmdet.registry import DATASETS
 from mmdet.utils import register_all_modules
 from mmengine import Config
+from mmengine.config import config as config_module
+from mmengine.config.utils import _get_external_cfg_path
 from mmengine.logging import MMLogger
 
 from talisman.detection.mmdet.checkpoints import read_checkpoint, recorded_classes
@@ -35,6 +37,15 @@ def innermost(dataset: dict[str, Any]) -> dict[str, Any]:
     """The dataset inside any wrappers, such as RepeatDataset."""
     inner = dataset.get("dataset") or next(iter(dataset.get("datasets", [])), None)
     return innermost(inner) if inner else dataset
+
+
+def _find_stock_config(package: str, name: str) -> str:
+    """For an `mmdet::` base. MMEngine would first read a hundred lists of models, each time."""
+    file = Path(package, ".mim/configs", name)
+    return str(file) if file.is_file() else _get_external_cfg_path(package, name)
+
+
+config_module._get_external_cfg_path = _find_stock_config
 
 
 @quietly()
