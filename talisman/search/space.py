@@ -59,10 +59,11 @@ class Space:
     def cosines(self, rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """(rows, directions): each image's best region's, for (k, d) unit directions."""
         columns = self._tensor(directions).T.contiguous()
-        if 2 * len(rows) < len(self._rows):
-            return (self._regions[rows] @ columns).amax(1).float().cpu().numpy()
-        held = self._regions[: len(self._rows)].split(16 * _CHUNK)  # copying the rows out would cost more
-        return torch.cat([(chunk @ columns).amax(1) for chunk in held]).float().cpu().numpy()[rows]
+        # Copied out all at once, the rows would leave the CPU's cache before they are used.
+        size = len(self._regions) if self._regions.is_cuda else 2 * _CHUNK
+        chunks = torch.as_tensor(rows, device=columns.device).split(size)
+        best = [(self._regions.index_select(0, chunk) @ columns).float().amax(1) for chunk in chunks]
+        return torch.cat(best).cpu().numpy()
 
     def region_cosines(self, rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """(rows, r, directions)."""
