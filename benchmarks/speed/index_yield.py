@@ -32,9 +32,9 @@ def _hits(miner: Miner, dataset: Dataset, shortlist: int, tasks: Sequence[str]) 
     return hits
 
 
-def _row(work: str, ours: Counter[str], exact: Counter[str]) -> Row:
-    parts = ", ".join(f"{kind} {ours[kind]} of {count}" for kind, count in exact.items())
-    return Row(work, None, "the exact scan", None, f"{ours.total() / exact.total():.1%} of its hits: {parts}")
+def _row(work: str, ours: Counter[str], peer: str, theirs: Counter[str]) -> Row:
+    parts = ", ".join(f"{kind} {ours[kind]} of {count}" for kind, count in theirs.items())
+    return Row(work, None, peer, None, f"{ours.total() / theirs.total():.1%} of its hits: {parts}")
 
 
 def index_yield(bench: Bench) -> Iterator[Row]:
@@ -46,14 +46,14 @@ def index_yield(bench: Bench) -> Iterator[Row]:
 
     at_night = [name for name in TASKS["reported"] if name.endswith(NIGHT)]
     others = [name for name in TASKS["reported"] if name not in at_night]
-    exact_at_night, exact_others = (
-        _hits(miner("all"), dataset, len(pool), each) for each in (at_night, others)
+    at_night_by, others_by = (
+        {count: _hits(miner("all"), dataset, count, tasks) for count in (len(pool), *_SHORTLISTS)}
+        for tasks in (at_night, others)
     )
+    exact = at_night_by[len(pool)] + others_by[len(pool)]
     for count in _SHORTLISTS:
-        ours = _hits(miner("all"), dataset, count, at_night + others)
-        yield _row(
-            f"yield with a shortlist of {count:,} of {len(pool):,}", ours, exact_at_night + exact_others
-        )
+        work = f"yield with a shortlist of {count:,} of {len(pool):,}"
+        yield _row(work, at_night_by[count] + others_by[count], "the exact scan", exact)
 
     by_day = rows_of(
         pool, dataset.images["image_id"].filter(among(dataset.attribute("timeofday"), ["daytime"]))
@@ -61,4 +61,9 @@ def index_yield(bench: Bench) -> Iterator[Row]:
     with patch.object(whitened, "MOST_EXACT", 0):
         miner("drift", by_day).search(text="a bus").next(1, outline=False)
     ours = _hits(miner("drift"), dataset, count, at_night)
-    yield _row("the same at night, once the index was begun on daytime alone", ours, exact_at_night)
+    yield _row(
+        "the same at night, once the index was begun on daytime alone",
+        ours,
+        "an index of all at once",
+        at_night_by[count],
+    )

@@ -62,7 +62,7 @@ class RegionCodebook:
 
     def encode(self, batches: Iterable[np.ndarray]) -> np.ndarray:
         """The bytes for batches of (images, regions, d)."""
-        plain = faiss.IndexPQ(*self._shape, faiss.METRIC_INNER_PRODUCT)
+        plain: Any = faiss.IndexPQ(*self._shape, faiss.METRIC_INNER_PRODUCT)
         plain.is_trained = True
         for batch in batches:
             plain.add_sa_codes(self._codes(batch.reshape(-1, batch.shape[2])))
