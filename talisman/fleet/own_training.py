@@ -1,9 +1,10 @@
 """Retraining by the team's own command: labels go out as files, and the new model comes back as predictions."""
 
 import os
+import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
@@ -45,21 +46,11 @@ class _LinkedHandout(Handout):
 
 def train_by_command(workspace: FleetLayout, dataset: Dataset, holdout: Dataset) -> None:
     """Write `workspace.new_model`. What the command leaves in its own folder is never deleted."""
-    form, known = workspace.settings.own_training.format, workspace.model_classes()
-    classes = list(dict.fromkeys([*known, *dataset.classes]))
-    waiting = (
-        Catalog(workspace).read_images(workspace.snapshot / f"{name}.parquet") for name in ("pool", "pending")
-    )
-    images, out = (
-        distinct(holdout.images, *waiting),
-        unused_folder(workspace.root / "trained" / str(date.today())),
-    )
-    with tempfile.TemporaryDirectory(prefix="own-training-", dir=workspace.cache) as scratch:
-        labeled, unlabeled = Path(scratch, "dataset"), Path(scratch, "to-predict")
-        write_export(
-            Handout(dataset.images, classes, boxes_by_image(dataset.boxes), is_labeled=True), form, labeled
-        )
-        write_export(_LinkedHandout(images, classes, {}), form, unlabeled)
+    classes, catalog = list(dict.fromkeys([*workspace.model_classes(), *dataset.classes])), Catalog(workspace)
+    waiting = (catalog.read_images(workspace.snapshot / f"{name}.parquet") for name in ("pool", "pending"))
+    images = distinct(holdout.images, *waiting)
+    with _exported(workspace, dataset, images, classes) as (labeled, unlabeled):
+        out = unused_folder(workspace.root / "trained" / str(date.today()))
         write_text(out / ".gitignore", "*\n")
         (out / EXPORT_MARK).touch()  # so that no scan takes the command's plots for new images
         say(f"Running `own_training.command` on {len(dataset):,} labelled images, into {out}")
@@ -69,9 +60,28 @@ def train_by_command(workspace: FleetLayout, dataset: Dataset, holdout: Dataset)
     predictions.save(workspace.new_model, folder=str(out.relative_to(workspace.root)))
 
 
+@contextmanager
+def _exported(
+    workspace: FleetLayout, dataset: Dataset, images: pa.Table, classes: list[str]
+) -> Iterator[tuple[Path, Path]]:
+    """Folders with the dataset to train on and the images to predict, for as long as the command needs them."""
+    form, scratch = workspace.settings.own_training.format, workspace.cache / "own-training"
+    labeled, unlabeled = scratch / "dataset", scratch / "to-predict"
+    shutil.rmtree(scratch, ignore_errors=True)  # what a killed run left
+    try:
+        boxes, to_predict = boxes_by_image(dataset.boxes), _LinkedHandout(images, classes, {})
+        write_export(Handout(dataset.images, classes, boxes, is_labeled=True), form, labeled)
+        if form == "coco":  # whose results refer to an annotation file
+            write_export(to_predict, form, unlabeled)
+        else:
+            list(to_predict.copy_images(unlabeled / "images"))
+        yield labeled, unlabeled
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
 def _run(workspace: FleetLayout, **folders: Path) -> None:
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("DVC_")}
-    environment |= {"DVC_NO_ANALYTICS": "1", **{name: str(folder) for name, folder in folders.items()}}
+    environment = {**os.environ, **{name: str(folder) for name, folder in folders.items()}}
     command = str(workspace.settings.own_training.command)
     done = subprocess.run(command, shell=True, cwd=workspace.root, env=environment, stdin=subprocess.DEVNULL)
     if done.returncode:

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
@@ -20,7 +21,7 @@ from talisman.workspace.layout import Step
 from talisman.workspace.ownership import note_started
 from tests.support import ROOT, batches, run_rounds, stages_run, talisman, write_coco, write_predictions
 
-COMMAND = f"{shlex.quote(sys.executable)} own_trainer.py"
+COMMAND = f"{shlex.quote(sys.executable)} own_trainer.py" + ' && test -d "${TALISMAN_OUT}"'
 
 
 def without_trucks(dataset):
@@ -115,6 +116,20 @@ def test_the_command_may_use_coco_and_its_failures_are_named(own, parts, street)
     )
     stored = Predictions.load(open_workspace(own).new_model)
     assert stored.detections["label"].to_pylist() == [street.classes[1]] and len(stored.seen) == 16
+
+    update_settings(own, {"holdout": None})  # so that nothing speaks against the new model
+    run_stages(own, fingerprint, ingest, query, evaluate)
+    assert keep_model(open_workspace(own)).adopted
+    late = street.only(street.image_ids[-1:])
+    shutil.copy(*late.paths.values(), own / "inbox")
+    shutil.copytree(write_predictions(own / "late", late, street.classes), own / "preds", dirs_exist_ok=True)
+    run_stages(own, snapshot)
+    workspace = open_workspace(own)
+    in_use = workspace.predict(
+        workspace.problem(Step()).query.model, pa.concat_tables([parts[2].images, late.images])
+    )
+    assert len(in_use.seen) == 5  # the new model's where it was run, and the given one's for what came later
+    assert len(in_use.detections) == len(stored.only(parts[2].image_ids).detections) + len(late.boxes)
 
     (own / "preds/classes.txt").unlink()
     with pytest.raises(TalismanError, match=r"as `predictions\.classes`"):
