@@ -7,7 +7,7 @@ import numpy as np
 from talisman.selection.similarity import unit
 
 MOST_WORDS_WEIGHT = 1.4
-_WORDS_GAIN, _SCENE_GAIN = 2.4, 0.45
+_WORDS_GAIN, _SCENE_GAIN = 3.2, 0.45
 _LOOK_COSINE = 0.05  # groups of examples that are less alike than this are different looks
 _WEAK_NEGATIVE = 0.3  # the weight of a pool image that nobody has judged
 _LOGIT_SCALE = 1.2
@@ -22,10 +22,11 @@ def standardiser(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 def words_weight(examples: np.ndarray, is_typed: bool) -> float:
     """From the words' (n,) scores on the examples' images. Words that a person typed start with some credit.
 
-    >>> words_weight(np.array([1.0, 1.0]), False), words_weight(np.array([0.5, -0.5]), False)
-    (1.2, 0.0)
+    >>> words_weight(np.array([1.0, 1.0]), False), words_weight(np.array([1.0, -0.5]), False)
+    (0.8, 0.0)
     """
-    earned = _WORDS_GAIN * examples.sum() + 2 * MOST_WORDS_WEIGHT * is_typed
+    chance = (len(examples) - 1) ** 0.5  # about what the sum of any words' scores may come to
+    earned = _WORDS_GAIN * (examples.sum() - chance) + 2 * MOST_WORDS_WEIGHT * is_typed
     return float(np.clip(earned / (len(examples) + 2), 0, MOST_WORDS_WEIGHT))
 
 
