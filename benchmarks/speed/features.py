@@ -36,7 +36,7 @@ def _write_inputs(bench: Bench, folder: Path, pool: Dataset, query: Dataset) -> 
         {
             "image_id": Path(path).stem,
             "category_id": int(label),
-            "bbox": rng.uniform(10, 350, 4).tolist(),
+            "bbox": rng.uniform(10, 150, 4).tolist(),
             "score": rng.random(),
         }
         for path in pool.paths.values()
