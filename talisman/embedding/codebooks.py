@@ -17,7 +17,7 @@ from talisman.embedding.segments import Segment
 
 _NUMBERS_PER_CODE, _CODE_BITS = 4, 4  # faiss's fast scan, at a bit for each number
 _TRAINING_REGIONS = 4096
-_SCORED_SHARE = 0.3  # of a segment's images get a score of their own
+_SCORED_SHARE = 0.25  # of a segment's images get a score of their own
 _IMAGES_AT_ONCE = 128  # so that they stay in the CPU's cache
 
 
@@ -90,7 +90,7 @@ class RegionCodebook:
         index = self._scanner(segment, column, segment.size * regions)
         scores = np.full((segment.size, len(queries)), -np.inf, np.float32)
         for query, best in zip(queries, scores.T, strict=True):
-            count = max(1, segment.size // 2)
+            count = 3 * segment.size  # nearly always enough, though an image's regions tend to match together
             while True:
                 (products,), (found,) = index.search(query[None], min(count, index.ntotal))
                 products, found = products[found >= 0], found[found >= 0]
