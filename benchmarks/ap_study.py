@@ -57,12 +57,20 @@ class SeedStudy:
     def metrics(self, method: str, number: int) -> dict[str, Any]:
         """Of that round's model, on the test split. `target_images` counts the picks of all rounds so far."""
         path, test = self._folder(method, number) / "detections.parquet", self._split.test
+        if not path.exists() and method == "prefer-misses" and self._picks_as_default(method, number):
+            for name in ("model.pth", path.name):  # training is deterministic
+                shutil.copyfile(self._folder("default", number) / name, path.with_name(name))
         if not path.exists():
             write_table(path, self._detector(method, number).detect(test.paths, self.device, "auto"))
         scores = score_detections(
             test, read_table(path), self._targets, self._settings.evaluate.interpolation
         )
         return {**scores, "target_images": self._yield_of(self._picked(method, number))}
+
+    def _picks_as_default(self, method: str, number: int) -> bool:
+        return self.is_done("default", number) and all(
+            set(self._picks(method, n)) == set(self._picks("default", n)) for n in range(1, number + 1)
+        )
 
     def _folder(self, method: str, number: int) -> Path:
         name = method if method == "random" else f"{self.task}-{method}"
