@@ -73,13 +73,15 @@ def exploring(
 def listen(port: int | None) -> socket.socket:
     """On 127.0.0.1. Without a `port`, at the usual one, or any that is free."""
     try:
-        return socket.create_server(("127.0.0.1", USUAL_PORT if port is None else port))
+        listener = socket.create_server(("127.0.0.1", USUAL_PORT if port is None else port))
     except OSError as error:
         if port is None and error.errno == errno.EADDRINUSE:
             return listen(0)
         raise TalismanError(
             f"Cannot listen on port {port or USUAL_PORT}: {error.strerror}. Choose another --port."
         ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # or each reply's body waits 40 ms
+    return listener
 
 
 def server_for(session: Exploring | Reviewing) -> uvicorn.Server:

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+import socket
 import threading
 from pathlib import Path
 
@@ -161,3 +162,10 @@ def test_mistakes_get_a_message(blank, scenes, tmp_path):
         pass
     with serving.listen(0) as taken, pytest.raises(TalismanError, match="another --port"):
         serving.listen(taken.getsockname()[1])
+
+
+def test_a_reply_is_not_held_back_for_the_last_ones_receipt():
+    with serving.listen(0) as listener, socket.create_connection(listener.getsockname()):
+        connection, _ = listener.accept()
+        with connection:
+            assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
