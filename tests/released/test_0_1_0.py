@@ -2,7 +2,9 @@
 
 import json
 
-from tests.support import batches, dvc, picked_ids, stages_run, status, talisman
+from talisman import read_dataset
+from talisman.workspace.create import update_settings
+from tests.support import batches, dvc, picked_ids, stages_run, status, talisman, write_predictions
 
 
 def shards(folder):
@@ -34,6 +36,17 @@ def test_a_fleet(released):
     talisman(fleet, "report")
     (model,) = fleet.glob("ledger/models/*.pth")
     assert model.name in (fleet / "report.html").read_text()
+
+
+def test_a_fleet_takes_predictions_once_it_has_todays_pipeline(released):
+    fleet = released / "fleet"
+    stored, holdout = shards(fleet), read_dataset(fleet / "holdout/holdout.json").dataset
+    write_predictions(fleet / "preds", holdout, holdout.classes)
+    update_settings(fleet, {"predictions": {"location": "preds"}})
+    assert "Move it away" in talisman(fleet, "nightly", fails=True)
+    (fleet / "dvc.yaml").unlink()
+    talisman(fleet, "nightly")
+    assert shards(fleet).items() >= stored.items() and len(batches(fleet)) == 2
 
 
 def test_a_mine_folder(released):

@@ -117,6 +117,7 @@ def test_from_one_box_to_a_labelling_job(tab, blank, scenes, out):
     assert not unlabelled(page)
     page.keyboard.press("z")
     saved(blank, dict.fromkeys(ids[:2], "yes"))
+    expect(page.locator(".is-current")).to_have_attribute("data-id", ids[2])
     page.keyboard.press("h")
     drag(page, [30, 40, 90, 100])
     page.keyboard.press("Enter")
