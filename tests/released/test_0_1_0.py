@@ -41,12 +41,13 @@ def test_a_fleet(released):
 def test_a_fleet_takes_predictions_once_it_has_todays_pipeline(released):
     fleet = released / "fleet"
     stored, holdout = shards(fleet), read_dataset(fleet / "holdout/holdout.json").dataset
+    nights = len(batches(fleet))
     write_predictions(fleet / "preds", holdout, holdout.classes)
     update_settings(fleet, {"predictions": {"location": "preds"}})
     assert "Move it away" in talisman(fleet, "nightly", fails=True)
     (fleet / "dvc.yaml").unlink()
     talisman(fleet, "nightly")
-    assert shards(fleet).items() >= stored.items() and len(batches(fleet)) == 2
+    assert shards(fleet).items() >= stored.items() and len(batches(fleet)) == nights + 1
 
 
 def test_a_mine_folder(released):
