@@ -26,6 +26,7 @@ from talisman.reporting.pages import box_of
 from talisman.search.picks import PICKS
 from talisman.search.query import Query
 from talisman.support.errors import TalismanError
+from talisman.support.recent import Recent
 from talisman.web.cards import Row, card, has, has_run_dry, inside, tally
 from talisman.web.messages import Answering, Boxing, Looking, Naming
 from talisman.web.pool import Pool
@@ -44,7 +45,7 @@ class Exploring:
         self.pool, self.root, self._journal = pool, out, Journal(out)
         self._standing, self._lock = self._journal.standing(), threading.RLock()
         self._dropped: dict[str, Row] = {}  # pictures that may become examples
-        self._shown: dict[str, tuple[Search, Row]] = {}
+        self._shown: Recent[tuple[Search, Row]] = Recent(_MOST_REMEMBERED)
         self._record([])
 
     def state(self, scope: str | None) -> Row:
@@ -147,9 +148,7 @@ class Exploring:
         picks = search.next(looking.count, outline=False).to_pylist()
         with self._lock:
             for pick in picks:
-                self._shown.pop(pick["image_id"], None)
                 self._shown[pick["image_id"]] = search, pick
-            self._shown = dict(list(self._shown.items())[-_MOST_REMEMBERED:])
         return {
             "cards": [
                 self._card(pool.images[pick["image_id"]], pick, ids.get(pick["target"])) for pick in picks
