@@ -90,6 +90,7 @@ def local_server(log: Path, port: int = 0, private_home: Path | None = None) -> 
             server.wait(10)
         except subprocess.TimeoutExpired:
             server.kill()
+            server.wait()
 
 
 if __name__ == "__main__":

@@ -145,7 +145,8 @@ def small_disk(tmp_path):
     ).returncode:
         pytest.skip("needs the right to mount a small disk")
     yield disk
-    subprocess.run(["umount", disk], check=True)
+    # Arrow closes a file on a thread of its own, a moment after it has been read.
+    wait_for(lambda: not subprocess.run(["umount", disk]).returncode, seconds=30, every=0.2)
 
 
 def test_a_full_disk_is_named_and_loses_nothing(midway, small_disk, street, tmp_path):
