@@ -50,6 +50,7 @@ class SeedStudy:
     device: str
     task: str
     seed: int
+    bdd_width: int = 640  # the preset's 960 px takes over twice as long
 
     def is_done(self, method: str, number: int) -> bool:
         return (self._folder(method, number) / "detections.parquet").exists()
@@ -74,7 +75,8 @@ class SeedStudy:
 
     def _folder(self, method: str, number: int) -> Path:
         name = method if method == "random" else f"{self.task}-{method}"
-        return self._shared / f"s{self.seed}" / (f"{name}/r{number}" if number else "r0")
+        seed = f"s{self.seed}-{self._settings.detector.config}"
+        return self._shared / seed / (f"{name}/r{number}" if number else "r0")
 
     @cached_property
     def _shared(self) -> Path:
@@ -92,8 +94,8 @@ class SeedStudy:
     def _settings(self) -> StudySettings:
         own = [names for dataset, names in TASKS.values() if dataset == TASKS[self.task][0]]
         given = {"dataset": "", "targets": list(chain(*own)), "rounds": [Round.number(1).model_dump()]}
-        if TASKS[self.task][0] == "bdd":  # the preset's 960 px would take three times as long
-            given["detector"] = {"config": "faster_rcnn_dinov2_640"}
+        if TASKS[self.task][0] == "bdd":
+            given["detector"] = {"config": f"faster_rcnn_dinov2_{self.bdd_width}"}
         return StudySettings.checked({**preset_settings("cpu", self._dataset, len(own[0])), **given})
 
     @cached_property

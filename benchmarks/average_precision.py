@@ -42,13 +42,15 @@ def main() -> None:
     options.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     options.add_argument("--seeds", type=int, default=3)
     options.add_argument("--rounds", type=int, default=2)
+    options.add_argument("--bdd-width", type=int, choices=[640, 960], default=640, help="of its detector")
     options.add_argument("--device", default="auto")
     options.add_argument("--finished", action="store_true", help="print what is finished, and run nothing")
     given = options.parse_args()
     steps = [("random", 0), *((name, n) for n in range(1, given.rounds + 1) for name in given.methods)]
     for task in given.tasks:
         seeds = [
-            SeedStudy(given.data, given.out.absolute(), given.device, task, n) for n in range(given.seeds)
+            SeedStudy(given.data, given.out.absolute(), given.device, task, seed, given.bdd_width)
+            for seed in range(given.seeds)
         ]
         rows = []
         for method, number in steps:
