@@ -5,7 +5,7 @@ keeps the whitening that it was fitted with, and translates each question into i
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
@@ -13,12 +13,17 @@ from typing import Any, ClassVar, Protocol, Self
 import faiss
 import numpy as np
 
+from talisman.embedding.cells import BLOCK, Cells, find_centres, lay_out, members_of
 from talisman.embedding.segments import Segment
 
 _NUMBERS_PER_CODE, _CODE_BITS = 4, 4  # faiss's fast scan, at a bit for each number
-_TRAINING_REGIONS = 4096
+_TRAINING_REGIONS, _SAMPLES_PER_BATCH = 4096, 256
+# Of a segment's regions. On real images, the nearest eighth has the match of 98% of the best twentieth.
+_READ_SHARE, _LEAST_READ = 1 / 8, 2**15
 _SCORED_SHARE = 0.25  # of a segment's images get a score of their own
 _IMAGES_AT_ONCE = 128  # so that they stay in the CPU's cache
+
+Batches = Callable[[], Iterable[np.ndarray]]  # each call goes through a segment's images anew
 
 
 class Whitening(Protocol):
@@ -60,14 +65,22 @@ class RegionCodebook:
         """What there is to store: the constructor's arguments."""
         return [self.mean, self.matrix, self.centroids]
 
-    def encode(self, batches: Iterable[np.ndarray]) -> np.ndarray:
+    def encode(self, batches: Batches) -> np.ndarray:
         """The bytes for batches of (images, regions, d)."""
+        sample = np.concatenate([_some_regions(batch, _SAMPLES_PER_BATCH) for batch in batches()])
+        centres, codes, cell_of_region = find_centres(self._whitened(sample).T), [], []
+        for batch in batches():
+            whitened = self._whitened(batch.reshape(-1, batch.shape[2]))
+            codes.append(self._codes(whitened))
+            cell_of_region.append((whitened.T @ centres.T).argmax(axis=1))
+        members = members_of(np.concatenate(cell_of_region), len(centres))
+        order = np.concatenate(members)
         plain: Any = faiss.IndexPQ(*self._shape, faiss.METRIC_INNER_PRODUCT)
         plain.is_trained = True
-        for batch in batches:
-            plain.add_sa_codes(self._codes(batch.reshape(-1, batch.shape[2])))
-        packed = faiss.IndexPQFastScan(plain)
-        return faiss.AlignedTable_to_array(packed.codes)
+        plain.add_sa_codes(np.concatenate(codes)[order])
+        packed = faiss.IndexPQFastScan(plain, BLOCK)
+        sizes, image_rows = list(map(len, members)), order // batch.shape[1]
+        return lay_out(centres, sizes, faiss.AlignedTable_to_array(packed.codes), image_rows)
 
     def fidelity(self, whitening: Whitening, sample: np.ndarray) -> float:
         """The correlation between true and estimated cosines under that whitening. Drift lowers it."""
@@ -84,33 +97,39 @@ class RegionCodebook:
     ) -> np.ndarray:
         """(images, k): each image's largest product with the (k, e) queries. `wanted` marks those that matter.
 
-        faiss gives only the best regions. The images with none of those share one low score.
+        Only the best regions of the nearest cells count. The images with none of those share one low score.
         """
-        regions = segment.shards[0].layout[column][1][0]
-        index = self._scanner(segment, column, segment.size * regions)
-        scores = np.full((segment.size, len(queries)), -np.inf, np.float32)
-        for query, best in zip(queries, scores.T, strict=True):
-            count = 3 * segment.size  # nearly always enough, though an image's regions tend to match together
-            while True:
-                (products,), (found,) = index.search(query[None], min(count, index.ntotal))
-                products, found = products[found >= 0], found[found >= 0]
-                np.maximum.at(best, found // regions, products)
-                is_scored = best > -np.inf
-                if is_scored[wanted].mean() >= _SCORED_SHARE or count >= index.ntotal:
-                    break
-                count *= 3
-            best[~is_scored] = 2 * products[-1] - np.median(best[is_scored]) if len(products) else 0
-        return scores
+        with segment.reading(column) as read:
+            cells = Cells.open(read, self.matrix.shape[1])
+            return np.column_stack([self._best_of_each(cells, query, wanted) for query in queries])
 
-    def _scanner(self, segment: Segment, column: str, regions: int) -> Any:
-        """Each thread refills one index. `faiss.read_index` takes ten times as long, and cannot map this kind."""
+    def _best_of_each(self, cells: Cells, query: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        best = np.full(len(wanted), -np.inf, np.float32)
+        # Nearly always enough, though an image's regions tend to match together.
+        regions, count = max(_LEAST_READ, int(_READ_SHARE * cells.regions)), 2 * len(wanted)
+        while True:
+            index, image_rows = self._scanner(cells, cells.nearest(query, regions))
+            (products,), (found,) = index.search(query[None], min(count, index.ntotal))
+            products, found = products[found >= 0], found[found >= 0]
+            np.maximum.at(best, image_rows[found], products)
+            is_scored = best > -np.inf
+            if is_scored[wanted].mean() >= _SCORED_SHARE or min(regions, count) >= cells.regions:
+                break
+            regions, count = 2 * regions, 3 * count
+        best[~is_scored] = 2 * products[-1] - np.median(best[is_scored]) if len(products) else 0
+        return best
+
+    def _scanner(self, cells: Cells, chosen: list[range]) -> tuple[Any, np.ndarray]:
+        """An index of those cells, and its regions' images.
+
+        Each thread refills one index: `faiss.read_index` would read every cell, and cannot map this kind.
+        """
         if not hasattr(self._per_thread, "index"):
             self._per_thread.index = self._empty_index()
-        index, length = self._per_thread.index, segment.extents[column][1]
-        index.codes.resize(length)
-        index.ntotal, index.ntotal2 = regions, length // index.code_size
-        segment.read_into(column, faiss.rev_swig_ptr(index.codes.data(), length))
-        return index
+        index = self._per_thread.index
+        index.ntotal = index.ntotal2 = sum(map(len, chosen))
+        index.codes.resize(length := index.ntotal * index.code_size)
+        return index, cells.load(chosen, faiss.rev_swig_ptr(index.codes.data(), length))
 
     def _empty_index(self) -> Any:
         index = faiss.IndexPQFastScan(*self._shape, faiss.METRIC_INNER_PRODUCT)
@@ -118,12 +137,16 @@ class RegionCodebook:
         index.is_trained = True
         return index
 
-    def _codes(self, regions: np.ndarray) -> np.ndarray:
-        """(n, d) to (n, e / 8) bytes. faiss gives the same, but one region at a time, in four times as long."""
+    def _whitened(self, regions: np.ndarray) -> np.ndarray:
+        """(n, d) to (e, n) unit columns."""
         whitened = self.matrix.T @ (regions - self.mean).T
         whitened /= np.sqrt(np.einsum("ij,ij->j", whitened, whitened)).clip(min=1e-12)
+        return whitened
+
+    def _codes(self, whitened: np.ndarray) -> np.ndarray:
+        """(e, n) to (n, e / 8) bytes. faiss gives the same, but one region at a time, in four times as long."""
         centroids = self.centroids.reshape(-1, 2**_CODE_BITS, _NUMBERS_PER_CODE)
-        codes = np.empty((len(centroids), len(regions)), np.uint8)
+        codes = np.empty((len(centroids), whitened.shape[1]), np.uint8)
         numbers = np.arange(2**_CODE_BITS, dtype=np.uint8)[:, None]
         for code, own, part in zip(codes, centroids, np.split(whitened, len(centroids)), strict=True):
             nearness = own @ part
@@ -139,7 +162,7 @@ class RegionCodebook:
     def _round_trip(self, whitening: Whitening, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Some regions under that whitening: as they are, and as their codes give them back."""
         regions, index = _some_regions(sample), self._empty_index()
-        decoded = index.pq.decode(self._codes(regions))
+        decoded = index.pq.decode(self._codes(self._whitened(regions)))
         exact = _unit((regions - whitening.mean) @ whitening.matrix)
         return exact, decoded @ (self._inverse @ whitening.matrix)
 
@@ -165,9 +188,9 @@ class ImageCodebook:
         """What there is to store: the constructor's arguments."""
         return [self.mean, self.matrix]
 
-    def encode(self, batches: Iterable[np.ndarray]) -> np.ndarray:
+    def encode(self, batches: Batches) -> np.ndarray:
         """The bytes for batches of (images, d)."""
-        vectors = np.concatenate(list(batches))
+        vectors = np.concatenate(list(batches()))
         centred, records = vectors - self.mean, np.empty(len(vectors), self._record)
         records["scale"] = np.abs(centred).max(axis=1).clip(min=1e-12) / 127
         records["length"] = _lengths(self, vectors)
@@ -185,29 +208,24 @@ class ImageCodebook:
 
     def products(self, segment: Segment, column: str, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each image's products with the (m, d) vectors, (images, m); and its whitened length."""
-        products = np.empty((len(vectors) + 1, segment.size), np.float32)
-        buffer, offsets = np.empty(8 * _IMAGES_AT_ONCE, self._record), vectors @ self.mean
-        for start in range(0, segment.size, len(buffer)):
-            records = buffer[: segment.size - start]
-            segment.read_into(column, records.view(np.uint8), start * self._record.itemsize)
-            part = products[:, start : start + len(records)]
-            for first in range(0, len(records), _IMAGES_AT_ONCE):
-                rows = slice(first, first + _IMAGES_AT_ONCE)
-                numbers = records["vector"][rows].astype(np.float32)
-                for vector, values in zip(vectors, part, strict=False):
-                    values[rows] = numbers @ vector
-            part[:-1] = part[:-1] * records["scale"] + offsets[:, None]
-            part[-1] = records["length"]
-        return products[:-1].T, products[-1]
+        with segment.reading(column) as read:
+            records = read(np.empty(segment.size, self._record), 0)
+        products = np.empty((len(vectors), segment.size), np.float32)
+        for first in range(0, len(records), _IMAGES_AT_ONCE):
+            rows = slice(first, first + _IMAGES_AT_ONCE)
+            numbers = records["vector"][rows].astype(np.float32)
+            for vector, values in zip(vectors, products, strict=True):
+                values[rows] = numbers @ vector
+        return (products * records["scale"]).T + vectors @ self.mean, records["length"]
 
     @cached_property
     def _record(self) -> np.dtype:
         return np.dtype([("scale", "<f4"), ("length", "<f4"), ("vector", "i1", len(self.mean))])
 
 
-def _some_regions(sample: np.ndarray) -> np.ndarray:
+def _some_regions(sample: np.ndarray, count: int = _TRAINING_REGIONS) -> np.ndarray:
     regions = sample.reshape(-1, sample.shape[2])
-    return regions[np.random.default_rng(0).permutation(len(regions))[:_TRAINING_REGIONS]]
+    return regions[np.random.default_rng(0).permutation(len(regions))[:count]]
 
 
 def _lengths(whitening: Whitening, vectors: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """An index of a store: it estimates how every image of a large pool scores, from a sixth of the bytes.
 
-It has no cells to fall out of balance: every code is read for every question, a segment at a time, so memory
-holds only a segment for each thread. All of it can be made again from the store.
+Codes are read for each question, a segment at a time, so memory holds only a segment for each thread. All of
+it can be made again from the store.
 """
 
 import io
@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import faiss
@@ -165,8 +166,7 @@ class SearchIndex:
     def _write(self, names: Sequence[str]) -> Segment:
         shards, arrays = zip(*map(self._store.read_mapped, names), strict=True)
         codes = {
-            column: book.encode(_floats(each, column) for each in arrays)
-            for column, book in self._books.items()
+            column: book.encode(partial(_floats, arrays, column)) for column, book in self._books.items()
         }
         return write_segment(self._folder, shards, self._digest, codes)
 
@@ -181,5 +181,6 @@ def _groups(names: Sequence[str], sizes: Mapping[str, int]) -> Iterator[list[str
             group, images = [], 0
 
 
-def _floats(arrays: Arrays, column: str) -> np.ndarray:
-    return Regions(**arrays).dequantize() if column == "vectors" else arrays[column].astype(np.float32)
+def _floats(shards: Sequence[Arrays], column: str) -> Iterator[np.ndarray]:
+    for arrays in shards:
+        yield Regions(**arrays).dequantize() if column == "vectors" else arrays[column].astype(np.float32)

@@ -7,8 +7,8 @@ a row for each image, and says where things are in the former and in the shards.
 import re
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,8 @@ from talisman.support.files import PARTIAL_SUFFIX, replacing
 from talisman.support.parquet import read_notes, read_table, write_table
 
 _OWN_NAME = re.compile(rf"\.?[0-9a-f]{{32}}(\.parquet|\.codes|{PARTIAL_SUFFIX})")
+
+Read = Callable[[np.ndarray, int], np.ndarray]
 
 
 class LostSegmentError(Exception):
@@ -38,28 +40,35 @@ class Segment:
     codebooks: str  # the digest of those that it was compressed with
     extents: Mapping[str, Sequence[int]]  # column -> the offset, length and checksum of its codes
 
-    def read_into(self, column: str, buffer: np.ndarray, start: int = 0) -> None:
-        """Fill `buffer` with the column's codes, from that byte on."""
-        with suppress(FileNotFoundError), self.file.open("rb") as file:
+    @contextmanager
+    def reading(self, column: str) -> Iterator[Read]:
+        """Yields a function that fills an array from the column's codes, from a given byte on."""
+
+        def read(buffer: np.ndarray, start: int) -> np.ndarray:
             file.seek(self.extents[column][0] + start)
-            if file.readinto(buffer.data) == buffer.nbytes:
-                return
-        raise LostSegmentError(self.file)
+            if file.readinto(buffer.data) != buffer.nbytes:
+                raise LostSegmentError(self.file)
+            return buffer
+
+        try:
+            with self.file.open("rb", buffering=0) as file:
+                yield read
+        except FileNotFoundError as error:
+            raise LostSegmentError(self.file) from error
 
     def is_sound(self) -> bool:
         """Reads all of its codes."""
-        buffer = np.empty(2**20, np.uint8)
-        for column, (_, length, expected) in self.extents.items():
-            checksum = 0
+        try:
+            return all(self._checksum(column) == expected for column, (*_, expected) in self.extents.items())
+        except LostSegmentError:
+            return False
+
+    def _checksum(self, column: str) -> int:
+        buffer, length, checksum = np.empty(2**20, np.uint8), self.extents[column][1], 0
+        with self.reading(column) as read:
             for start in range(0, length, len(buffer)):
-                try:
-                    self.read_into(column, part := buffer[: length - start], start)
-                except LostSegmentError:
-                    return False
-                checksum = zlib.crc32(part.data, checksum)
-            if checksum != expected:
-                return False
-        return True
+                checksum = zlib.crc32(read(buffer[: length - start], start).data, checksum)
+        return checksum
 
 
 def write_segment(

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pytest
 import torch
 
-from talisman.embedding import search_index
+from talisman.embedding import codebooks, search_index
+from talisman.embedding.cells import Cells
 from talisman.embedding.regions import Regions, quantize
 from talisman.embedding.search_index import SearchIndex, View
 from talisman.embedding.segments import LostSegmentError
@@ -76,6 +77,25 @@ def test_it_keeps_the_ranking_under_another_samples_whitening(pool):
 def test_the_few_images_that_a_filter_leaves_are_all_told_apart(pool):
     index = pool.open()
     assert pool.recall(index, np.arange(600) % 4 == 0) > 0.95
+
+
+def test_a_question_reads_only_the_nearest_cells_and_finds_each_kind_of_object_there(tmp_path, monkeypatch):
+    rng, store = np.random.default_rng(0), Store(str(tmp_path / "store"), tmp_path)
+    kinds, kind_of = rng.normal(size=(80, WIDTH)), rng.integers(80, size=(20 * SHARD, REGIONS))
+    vectors = np.float32(kinds[kind_of] + rng.normal(size=(*kind_of.shape, WIDTH)))
+    ids = list(map(str, range(len(vectors))))
+    for start in range(0, len(ids), SHARD):
+        quantized = quantize(torch.tensor(vectors[start : start + SHARD]))
+        store.write(ids[start : start + SHARD], {name: each.numpy() for name, each in quantized.items()})
+    whitening, load, read = Whitening.fit(vectors.reshape(-1, WIDTH), 0.5), Cells.load, []
+    index = SearchIndex(store, store.index(), pa.chunked_array([ids]), {"vectors": View(whitening, vectors)})
+    monkeypatch.setattr(codebooks, "_LEAST_READ", 0)
+    monkeypatch.setattr(Cells, "load", lambda *given: read.append(rows := load(*given)) or rows)
+    estimated = index.best_cosines("vectors", whitening(np.float32(kinds)), np.ones(len(ids), bool))
+    for kind, scores in enumerate(estimated.T):
+        having = np.flatnonzero((kind_of == kind).any(axis=1))
+        assert np.isin(having, np.argsort(-scores)[: len(having)]).mean() > 0.9
+    assert sum(map(len, read)) / len(kinds) < kind_of.size / 4
 
 
 def test_whole_image_terms_are_nearly_exact(pool):
