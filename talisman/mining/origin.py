@@ -4,9 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
+from talisman.annotations.reading import read_dataset
+from talisman.data.tables import Dataset
 from talisman.detection.predictions.source import PredictionFiles
+from talisman.detection.predictions.table import Predictions
 from talisman.media.scan import absolute
 from talisman.media.walking import OWN_FOLDER_MARK
 from talisman.support.errors import TalismanError
@@ -53,8 +57,19 @@ class Origin(BaseModel):
         """If there are none, those before stay."""
         if not given:
             return self
-        files = given if isinstance(given, PredictionFiles) else PredictionFiles(location=str(given))
-        return self.model_copy(update={"predictions": files.with_paths(absolute)})
+        return self.model_copy(update={"predictions": PredictionFiles.of(given).with_paths(absolute)})
+
+    def read_known(self, pool: pa.Table) -> tuple[Dataset, Predictions | None]:
+        """The labelled data and the predictions, for a pool of IMAGES."""
+        for path in filter(None, [self.labeled, self.predictions and self.predictions.location]):
+            if not Path(path).exists():
+                raise TalismanError(
+                    f"This folder was mined with {path}, which is gone. Put it back, or run `talisman mine` "
+                    "again with its new place."
+                )
+        labeled = read_dataset(self.labeled).dataset if self.labeled else Dataset.empty()
+        model = self.predictions.read(pool, [labeled.images], must_match=False) if self.predictions else None
+        return labeled, model
 
     def write(self, out: Path) -> None:
         """In place of the one before."""

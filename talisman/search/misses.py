@@ -46,7 +46,7 @@ def read_question(
     """`Query.read`, with a model's predictions. If labelled data is all there is, the examples are its misses."""
     if not files:
         return Query.read(path, targets, texts, labeled_path)
-    files = files if isinstance(files, PredictionFiles) else PredictionFiles(location=str(files))
+    files = PredictionFiles.of(files)
     if path or texts or not labeled_path:
         query = Query.read(path, targets, texts, labeled_path)
         return replace(query, model=files.read(pool, [query.labeled.images]))

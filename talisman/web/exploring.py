@@ -142,6 +142,7 @@ class Exploring:
             [pool.images[key] for key in sorted(spent) if key in pool.images], IMAGES
         )
         query = replace(query, pending=pending, served=served, texts=query.texts if with_words else {})
+        query = replace(query, labeled=pool.labeled, model=pool.predictions)
         only = {name: [value] for name, value in looking.only.items()}
         is_filling = min(pool.regions.done, pool.words.done if with_words else math.inf) < len(pool.images)
         search = pool.miner.search(query, ready_only=is_filling, only=only, words=with_words)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from talisman.data.tables import Dataset
+from talisman.detection.predictions.table import Predictions
 from talisman.media.inbox import scan_inbox
 from talisman.media.walking import OWN_FOLDER_MARK
 from talisman.mining.origin import Origin
@@ -45,6 +47,8 @@ class Pool:
         self.images: dict[str, Row] = {}  # by id, in the order of their names
         self.table: pa.Table | None = None
         self.miner: Miner | None = None
+        self.labeled = Dataset.empty()
+        self.predictions: Predictions | None = None
         self.menus: dict[str, list[str]] = {}
         self.set_aside: list[str] = []
         self.regions, self.words = Job(), Job()
@@ -115,6 +119,7 @@ class Pool:
             raise TalismanError(
                 f"There is no readable image or clip in {self.location}. Add some, and try again."
             )
+        self.labeled, self.predictions = self._origin.read_known(inbox.images)
         rows = sorted(inbox.images.to_pylist(), key=lambda row: (row["video"] or row["path"], row["path"]))
         self.images, self.menus = {row["image_id"]: row for row in rows}, menus(inbox.images)
         self.table = inbox.images.sort_by("image_id")

@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 from talisman import TalismanError, mine
+from talisman.detection.predictions.source import PredictionFiles
 from talisman.embedding.store import Store
 from talisman.mining.origin import Origin
 from talisman.search.query import Query
 from talisman.support.files import digest_file
 from talisman.web import pool, serving
-from tests.support import BIN, started, wait_for
+from tests.support import BIN, started, wait_for, write_coco
 from tests.web.support import Client, exploring, served
 
 
@@ -135,6 +136,21 @@ def test_the_export_has_the_accepted_and_the_saved_query_is_one_that_mine_takes(
     shutil.copytree(scenes.vectors, out.parent / "again/store")
     picked = set(mine(scenes.pool, saved, 3, out.parent / "again")["image_id"].to_pylist())
     assert picked <= scenes.holders - set(ids(cards[::2]))
+
+
+def test_a_mine_folders_labelled_images_are_never_shown_and_its_models_finds_come_later(scenes, out):
+    first, second, *_ = mine(scenes.pool, scenes.query, 4, out).to_pylist()
+    labeled = write_coco(out.parent / "labeled.json", scenes.truth.only([first["image_id"]]))
+    box = {"file_name": Path(second["path"]).name, "category_id": 0, "bbox": [0, 0, 256, 160], "score": 1}
+    (found := out.parent / "found.json").write_text(json.dumps([{**box, "image_id": 1}]))
+    predictions = PredictionFiles(location=str(found), classes=["motorcycle"], first_class_id=0, all_run=True)
+    mine(scenes.pool, scenes.query, 4, out, labeled=labeled, predictions=predictions)
+    with exploring(scenes.pool, out) as client:
+        shown = ids(client.cards(40))
+        assert first["image_id"] not in shown and shown.index(second["image_id"]) > 8
+    labeled.unlink()
+    with exploring(scenes.pool, out) as client:
+        assert "labeled.json, which is gone" in client.state()["regions"]["error"]
 
 
 def test_a_folder_that_cannot_be_searched_says_why_and_can_be_tried_again(scenes, out, tmp_path):

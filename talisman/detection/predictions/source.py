@@ -50,6 +50,11 @@ class PredictionFiles(Section):
             }
         )
 
+    @classmethod
+    def of(cls, given: "str | Path | Self") -> Self:
+        """From Python, where a path alone will do."""
+        return given if isinstance(given, cls) else cls(location=str(given))
+
     def paths(self) -> dict[str, str]:
         """The settings that name a file or folder."""
         return {name: value for name, value in self if isinstance(value, str)}
