@@ -24,7 +24,7 @@ def _query() -> np.ndarray:
 
 
 def _streamed(bench: Bench) -> Timing:
-    from talisman.accel.hardware import Hardware
+    from talisman.accel.hardware import Hardware, one_thread
     from talisman.selection.similarity import RegionScorer
 
     hardware, store = Hardware.choose("cpu"), Store(str(bench.scratch))
@@ -34,9 +34,9 @@ def _streamed(bench: Bench) -> Timing:
         return {"best": scorer.best_cosines(arrays["vectors"])}
 
     def score() -> float:
-        index = store.index()
-        with hardware.one_thread_each() as threads:
-            shards = store.scan(index, index.image_ids, ["vectors"], best, threads)
+        index, threads = store.index(), hardware.threads
+        with one_thread():
+            shards = store.scan(index, index.image_ids, ["vectors"], one_thread()(best), threads)
             return float(np.concatenate([arrays["best"] for _, arrays in shards]).mean())
 
     return timed(score)

@@ -3,11 +3,25 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from talisman.support.errors import TalismanError
+
+_thread_pools = cache(ThreadpoolController)  # finding them takes milliseconds
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """This thread's operations keep to it. A model that another thread runs keeps all its cores.
+
+    Threads that share small operations mostly wait for each other, and far longer on a busy machine.
+    """
+    torch.get_num_threads()  # torch sets a thread's count on first use, which would undo the limit
+    with _thread_pools().limit(limits=1):
+        yield
 
 
 @dataclass(frozen=True)
@@ -37,19 +51,10 @@ class Hardware:
         """A CPU is fastest while a batch's activations fit its caches; a GPU wants to be filled."""
         return 24_000_000 if self.device == "cuda" else 350_000
 
-    @contextmanager
-    def one_thread_each(self) -> Iterator[int]:
-        """Yields how many threads to run side by side, while each operation keeps to its own.
-
-        Threads that share small operations mostly wait for each other, and far longer on a busy machine.
-        """
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
-            with threadpool_limits(1, "blas"):
-                yield min(threads, 4 if self.device == "cuda" else 16)
-        finally:
-            torch.set_num_threads(threads)
+    @property
+    def threads(self) -> int:
+        """How many to run side by side, each under `one_thread`."""
+        return min(torch.get_num_threads(), 4 if self.device == "cuda" else 16)
 
     def upload(self, tensor: torch.Tensor) -> torch.Tensor:
         """Call it off the main thread: the copy has a stream of its own, and overlaps the model's work."""

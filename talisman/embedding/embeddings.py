@@ -81,9 +81,12 @@ class Embeddings:
 
     def score(self, images: pa.Table, columns: Sequence[str], reduce: Reduce) -> list[np.ndarray]:
         """`gather`, with shards reduced side by side on every core."""
+        from talisman.accel.hardware import one_thread  # loads torch, which a full store does without
+
         self.ensure(images)
-        with self.spec.hardware.one_thread_each() as threads:
-            return self.gather(images, columns, reduce, threads)
+        threads = self.spec.hardware.threads
+        with one_thread():
+            return self.gather(images, columns, one_thread()(reduce), threads)
 
     def gather(
         self, images: pa.Table, columns: Sequence[str], reduce: Reduce, threads: int = 1

@@ -1,9 +1,12 @@
 """The whitened space in which a pool is searched, and some of its images held there in memory."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pyarrow as pa
 import torch
 
+from talisman.accel.hardware import one_thread
 from talisman.data.tables import distinct, lowest_ids
 from talisman.embedding.embeddings import Embeddings
 from talisman.search.matching import SAMPLE_IMAGES
@@ -30,6 +33,7 @@ class Space:
         self.sample_context = self.context_of(stored.scene, self.sample_views)
         self.width = stored.scene.shape[1]
         self._shape, self._rows = stored.vectors.shape[1:], dict[str, int]()
+        self._threads = embeddings.spec.hardware.threads
         self._make_room(MOST_HELD)
         self.weakest_match = weakest_match(self._regions[: len(self.hold(self.sample))])
 
@@ -61,9 +65,15 @@ class Space:
         columns = self._tensor(directions).T.contiguous()
         # Copied out all at once, the rows would leave the CPU's cache before they are used.
         size = len(self._regions) if self._regions.is_cuda else 2 * _CHUNK
-        chunks = torch.as_tensor(rows, device=columns.device).split(size)
-        best = [(self._regions.index_select(0, chunk) @ columns).float().amax(1) for chunk in chunks]
-        return torch.cat(best).cpu().numpy()
+
+        @one_thread()
+        def best(some: torch.Tensor) -> torch.Tensor:
+            chunks = (self._regions.index_select(0, chunk) for chunk in some.split(size))
+            return torch.cat([(chunk @ columns).float().amax(1) for chunk in chunks])
+
+        parts = torch.as_tensor(rows, device=columns.device).split(8 * size)
+        with one_thread(), ThreadPoolExecutor(self._threads) as threads:
+            return torch.cat(list((threads.map if len(parts) > 1 else map)(best, parts))).cpu().numpy()
 
     def region_cosines(self, rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
         """(rows, r, directions)."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from talisman.accel.hardware import one_thread
 from talisman.data.tables import among
 from talisman.data.targets import Target
 from talisman.embedding.embeddings import Embeddings
@@ -80,7 +81,8 @@ class WhitenedMatcher(Matcher):
             shown = shown.filter(store.index.find(shown["image_id"]) >= 0)
         parts = [pool, _judged(query), shown, space.sample]
         rows = np.split(space.hold(pa.concat_tables(parts)), np.cumsum([len(each) for each in parts[:-1]]))
-        return [self._match(query, *pair, *rows) for pair in zip(query.targets, profiles, strict=True)]
+        with one_thread():
+            return [self._match(query, *pair, *rows) for pair in zip(query.targets, profiles, strict=True)]
 
     def _match(
         self,
