@@ -170,7 +170,7 @@ def all_ended(processes: Sequence[psutil.Process]) -> bool:
 def serving(workspace: Path, scratch: Path) -> Iterator[tuple[psutil.Popen, Environment]]:
     """`talisman serve` on a port and database of its own. Yields it, and the environment that reaches it."""
     port = free_port()
-    env = {"PREFECT_HOME": str(scratch / "prefect"), "PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+    env = {"PREFECT_HOME": str(scratch / "prefect")}
     with started(workspace, BIN / "talisman", "serve", "--port", port, env=env) as process:
         url = f"http://127.0.0.1:{port}/api"
 

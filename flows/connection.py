@@ -23,6 +23,8 @@ def _server(workspace: Workspace, serving_port: int | None) -> AbstractContextMa
         )
     if serving_port is None:
         return local_server(log, private_home=workspace.cache / "prefect")
+    # Or a round would wait up to ten seconds to start. No one else's server is asked this often.
+    os.environ.setdefault("PREFECT_RUNNER_POLL_FREQUENCY", "1")
     return local_server(log, urlsplit(named).port or serving_port)
 
 

@@ -1,6 +1,5 @@
 """A Prefect server on loopback that lives as long as the process that started it, and is restarted if it dies."""
 
-import gc
 import os
 import socket
 import subprocess
@@ -15,6 +14,7 @@ import httpx
 import psutil
 
 from talisman.support.errors import TalismanError
+from talisman.support.memory import collect_garbage_seldom
 from talisman.workspace.guard import exit_with
 
 HOST = "127.0.0.1"
@@ -96,7 +96,7 @@ def local_server(log: Path, port: int = 0, private_home: Path | None = None) -> 
 if __name__ == "__main__":
     import uvicorn
 
-    gc.set_threshold(200_000)  # starting makes a million objects, none of them garbage
+    collect_garbage_seldom()
     exit_with(psutil.Process().parents()[:1])
     uvicorn.run(
         "prefect.server.api.server:create_app",

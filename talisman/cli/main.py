@@ -1,7 +1,6 @@
 """The `talisman` command. Each command imports what it needs when it runs, so that start-up stays quick."""
 
 import errno
-import gc
 import io
 import sys
 import warnings
@@ -10,6 +9,7 @@ import typer
 
 from talisman.cli import audit, explore, init, inspect, labels, mine, pipeline
 from talisman.support.errors import TalismanError, leave_error
+from talisman.support.memory import collect_garbage_seldom
 
 app = typer.Typer(
     help="Pick the unlabelled images most worth labelling for what a detector gets wrong.",
@@ -38,8 +38,7 @@ app.command(hidden=True)(pipeline.stage)
 
 
 def main() -> None:
-    # Importing torch makes a million objects, none of them garbage. Collecting less often saves walking them.
-    gc.set_threshold(200_000)
+    collect_garbage_seldom()
     # Talisman has a limit of its own. Pillow's warning starts below the size of a phone's photo.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the locale

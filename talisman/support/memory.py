@@ -1,6 +1,8 @@
-"""The allocator's settings."""
+"""Settings of the allocator and the garbage collector."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
@@ -12,3 +14,9 @@ def reuse_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 256 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+def collect_garbage_seldom() -> None:
+    """For a command's own process. Its imports make a million objects, none of them garbage, even at exit."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)

@@ -5,9 +5,8 @@ import sys
 from contextlib import redirect_stdout
 from io import StringIO
 
-from dvc.cli import main
-
 from talisman.support.errors import leave_error
+from talisman.support.memory import collect_garbage_seldom
 
 
 class _Errors(logging.Handler):
@@ -21,6 +20,9 @@ class _Errors(logging.Handler):
 
 
 if __name__ == "__main__":
+    collect_garbage_seldom()
+    from dvc.cli import main  # which sets up the handlers that are replaced here
+
     for name in ("dvc", "dvc_objects", "dvc_data"):
         logging.getLogger(name).handlers = [_Errors(logging.ERROR)]
     # Stages inherit the real output. What `repro` itself would add is advice about DVC.
