@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from unittest.mock import patch
 
-from benchmarks.speed.measure import Bench, Row, Timing, isolated, timed
+from benchmarks.speed.measure import Bench, Row, Timing, isolated, median, timed
 from benchmarks.support import CONFIG, FOLDERS, started
 from talisman.annotations.reading import read_dataset
 from talisman.data.split import split_study
@@ -68,9 +68,11 @@ def _train_briefly(bench: Bench, name: str) -> Timing:
 
 def busy(bench: Bench) -> Iterator[Row]:
     generate(bench.scratch / "scenes", train=120, test=0)
-    timings = {}
+
+    def on(threads: int, turn: int) -> Timing:
+        with patch.dict(os.environ, OMP_NUM_THREADS=str(threads)):
+            return isolated(_train_briefly, bench, f"{threads} {turn}")
+
     with started(bench.scratch, sys.executable, "-c", "while True: pass"):
-        for threads in ("2", "1"):
-            with patch.dict(os.environ, OMP_NUM_THREADS=threads):
-                timings[threads] = isolated(_train_briefly, bench, threads)
-    yield Row("train on two threads beside one busy process", timings["2"], "on one, likewise", timings["1"])
+        two, one = map(median, zip(*((on(2, turn), on(1, turn)) for turn in range(3)), strict=True))
+    yield Row("train on two threads beside one busy process", two, "on one, likewise", one)

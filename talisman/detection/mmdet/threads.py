@@ -45,7 +45,8 @@ class SpareCoresHook(Hook):
     def __init__(self) -> None:
         self._most_threads, self._cores = torch.get_num_threads(), SpareCores()
 
-    def before_train(self, runner: Any) -> None:
+    def take_first_look(self) -> None:
+        """Building a model stalls as training does, and no hook is called before that."""
         time.sleep(max(0, self._cores.looked_at + _FIRST_LOOK_SECONDS - time.monotonic()))
         self._adjust()
 

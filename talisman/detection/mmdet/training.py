@@ -186,10 +186,12 @@ def _build_runner(config: Config, training: Training) -> Any:
 
 @quietly()
 def _run(training: Training, *hooks: Hook) -> None:
-    config, runner, threads = read_config(training.config), None, torch.get_num_threads()
-    if training.hardware.device == "cpu" and threads > 1:
-        hooks = (*hooks, SpareCoresHook())
+    threads, spare_cores = torch.get_num_threads(), SpareCoresHook()
+    config, runner = read_config(training.config), None
     try:
+        if training.hardware.device == "cpu" and threads > 1:
+            spare_cores.take_first_look()
+            hooks = (*hooks, spare_cores)
         _fit_config(config, training)
         start = StartingWeights(config, training.classes, training.start_from)
         runner = _build_runner(config, training)

@@ -1,13 +1,13 @@
 """Which images the inbox's names stood for before: labels by such a name may be of an image that is gone."""
 
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from talisman.fleet.layout import FleetLayout
-from talisman.support.errors import TalismanError
+from talisman.support.large_tables import cached_parts, places_of
 from talisman.support.parquet import read_table, write_table
 
 _COLUMNS = pa.schema([("path", pa.string()), ("image_id", pa.string())])
@@ -16,11 +16,13 @@ _OVERWRITTEN = "overwritten.parquet"
 
 def past_names(workspace: FleetLayout) -> pa.Table:
     """The `path` and `image_id` of the last night's candidates, and of earlier ones that were overwritten."""
-    tables = [_COLUMNS.empty_table()]
+    return pa.concat_tables(_past_parts(workspace))
+
+
+def _past_parts(workspace: FleetLayout) -> Iterator[pa.Table]:
+    yield _COLUMNS.empty_table()
     for name in (_OVERWRITTEN, "locations/inbox.parquet"):
-        with suppress(FileNotFoundError, TalismanError):
-            tables.append(read_table(workspace.cache / name, _COLUMNS.names).select(_COLUMNS.names))
-    return pa.concat_tables(tables)
+        yield from (part.select(_COLUMNS.names) for part in cached_parts(workspace.cache / name))
 
 
 def inbox_files(workspace: FleetLayout) -> list[tuple[str, str]]:
@@ -41,9 +43,14 @@ def columns_of(file: Path, *names: str) -> list[list[str]]:
 
 def note_overwritten(workspace: FleetLayout, images: pa.Table) -> None:
     """Call it with the inbox's images, before the catalog forgets the last night's."""
-    past = past_names(workspace)
-    present = images["image_id"].take(pc.index_in(past["path"], images["path"]))
-    overwritten = past.filter(pc.not_equal(past["image_id"], present))
+
+    def changed(past: pa.Table) -> pa.Table:
+        rows = places_of(past["path"], images["path"])
+        return past.filter(
+            pc.not_equal(past["image_id"], images["image_id"].take(pa.array(rows, mask=rows < 0)))
+        )
+
+    overwritten = pa.concat_tables(map(changed, _past_parts(workspace)))
     # One earlier image is enough to put a name in doubt, however often a camera reuses it.
     firsts = pc.unique(pc.index_in(overwritten["path"], overwritten["path"]))
     write_table(workspace.cache / _OVERWRITTEN, overwritten.take(firsts))
