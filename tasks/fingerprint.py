@@ -33,16 +33,12 @@ def run(workspace: Workspace, _step: Step) -> None:
     local_files = sorted(Path(workspace.model(settings.embed.model)).glob("*.safetensors"))
     write_text(folder / "backbone", digest_values([digest_file(file) for file in local_files]))
 
-    words = list(getattr(settings, "text", []))  # which a released dvc.yaml does not list as a param
     for name, path in workspace.datasets.items():
         files, saved = MANIFEST.empty_table(), saved_part(path) if path and name == "query" else {}
-        words += [saved] * bool(saved)
         if path and saved.get("has_boxes", True):
             files = dataset_files(path, workspace.cache, or_crops=name == "query")
         write_table(folder / f"{name}.parquet", files.drop_columns("path"))
         Catalog(workspace).remember(name, files["digest"], files["path"])
-    for stage in ("query", "select") if words else ():
-        write_text(folder / stage, digest_values(digest_file(folder / stage), words))
     for stage, extra in workspace.stamp_extras().items():
         write_text(folder / stage, digest_values(digest_file(folder / stage), extra))
     if set(settings.select.caps) - {"video"}:  # a study's selection then reads those attributes

@@ -18,11 +18,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from talisman.embedding.segments import read_segments
+from talisman.embedding.segments import read_segments, remove_other_segments
 from talisman.embedding.single_rows import Arrays, ShardMap, read_rows
 from talisman.support.errors import TalismanError
 from talisman.support.files import digest_values, is_url, open_filesystem, replacing, storage_errors
 from talisman.support.large_tables import Finder
+from talisman.support.locks import locked
 from talisman.support.parquet import check_version, versioned
 from talisman.support.progress import say
 
@@ -72,6 +73,12 @@ class Store:
     def index_folder(self) -> Path | None:
         """A shard's name and content follow from its images, so an index serves wherever the store is."""
         return self.cache and self.cache / f"index-{_INDEX_FORMAT}" / posixpath.basename(self.location)
+
+    def remove_index(self) -> None:
+        """A search makes it again if need be."""
+        if self.index_folder and self.index_folder.exists():
+            with locked(self.index_folder, "indexing"):
+                remove_other_segments(self.index_folder, kept=[])
 
     def write(self, image_ids: Sequence[str], arrays: Arrays) -> None:
         """Each image's array is one fixed-size binary value, which is read back without a copy."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from talisman.data.tables import paths_of
+from talisman.annotations.queries import saved_part
 from talisman.detection.files import DetectorFiles
 from talisman.detection.predictions.table import Predictions
 from talisman.fleet.settings import FleetSettings
@@ -18,6 +18,7 @@ from talisman.workspace.layout import Step, Workspace
 class FleetLayout(Workspace[FleetSettings]):
     templates = "talisman.fleet"
     dataset_settings = ("query", "labeled", "holdout", "misses")
+    reports_only_on_stages = False  # on the ledger too
 
     @property
     def snapshot(self) -> Path:
@@ -87,17 +88,21 @@ class FleetLayout(Workspace[FleetSettings]):
             model = Predictions.load(model) if model.suffix == ".parquet" else self.detector(model)
         if isinstance(model, Predictions):
             return model.only(images["image_id"].to_pylist())
-        paths = paths_of(images)
-        return Predictions(self.detect(model.checkpoint, paths), frozenset(paths), model.classes())
+        return model.predict(images, self.settings.device, self.settings.precision)
 
     def stamp_extras(self) -> dict[str, Any]:
+        """The query's words, which a released `dvc.yaml` does not list; and the team's own training."""
+        saved = saved_part(query) if (query := self.datasets["query"]) else {}
+        words = [*self.settings.text, *[saved] * bool(saved)]
+        extras: dict[str, Any] = {"query": words, "select": words} if words else {}
+        return {**extras, "train": self._own_training_stamp()} if self.settings.has_own_model else extras
+
+    def _own_training_stamp(self) -> list[Any]:
         """The team's command, and the scripts that it names."""
-        if not self.settings.has_own_model:
-            return {}
         own = self.settings.own_training
         words = re.findall(r"[\w./-]{1,200}\.(?:py|sh|ya?ml|toml)\b", own.command or "")
         scripts = {word: digest_file(file) for word in words if (file := self.root / word).is_file()}
-        return {"train": [own.model_dump(), scripts]}
+        return [own.model_dump(), scripts]
 
     def other_paths(self) -> dict[str, str]:
         return {f"predictions.{name}": path for name, path in self.settings.predictions.paths().items()}

@@ -83,6 +83,7 @@ class Workspace(ABC, Generic[OwnSettings]):
 
     templates: ClassVar[str]  # the package that holds them
     dataset_settings: ClassVar[tuple[str, ...]]  # those that name label files
+    reports_only_on_stages: ClassVar[bool] = True  # so that DVC's lock file sums up all that a report shows
 
     @abstractmethod
     def run(self, step: Step) -> Path:

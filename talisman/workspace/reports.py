@@ -8,7 +8,6 @@ from talisman.workspace.layout import Workspace
 
 
 def current_report(workspace: Workspace) -> Path:
-    """DVC's lock file sums up all that a report shows, unless there is a ledger too."""
     report, stamp = workspace.root / "report.html", workspace.cache / "report-stamp"
 
     def state() -> str:
@@ -16,7 +15,7 @@ def current_report(workspace: Workspace) -> Path:
         return digest_values(Path(__file__).stat().st_mtime_ns, *map(digest_file, files))
 
     with suppress(FileNotFoundError):
-        if stamp.read_text() == state() and not (workspace.root / "ledger").exists():
+        if workspace.reports_only_on_stages and stamp.read_text() == state():
             return report
     workspace.report()
     write_text(stamp, state())

@@ -3,10 +3,13 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 from PIL import Image
 
 from talisman.data.targets import Target
+from talisman.embedding.segments import write_segment
+from talisman.embedding.store import Store
 from talisman.fleet.ledger.transactions import open_ledger
 from talisman.fleet.models import keep_model
 from talisman.fleet.report import model_summary
@@ -65,6 +68,17 @@ def test_vectors_unneeded_for_a_month_go_only_as_new_ones_take_their_place(fleet
     assert all(shard.exists() for shard in old)
     night_with(street.image_ids[61:85])
     assert [shard.exists() for shard in sorted(old, key=lambda each: not each.exists())] == [True, False]
+
+
+def test_the_index_of_an_embedding_no_longer_used_goes_with_its_last_vectors(fleet, street):
+    former = Store(str(fleet / ".talisman/store/former"), fleet / ".talisman")
+    former.write(["one"], {"scene": np.zeros((1, 4))})
+    os.utime(next(Path(former.location).iterdir()), (0, 0))
+    codes = write_segment(former.index_folder, [former.read_mapped(*former.index().shards)[0]], "", {}).file
+    (foreign := codes.with_name("mine.parquet")).touch()
+    shutil.copy(street.paths[street.image_ids[60]], fleet / "inbox")
+    dvc(fleet, "repro", "--single-item", "--force", "fingerprint", "snapshot", "embed")
+    assert list(former.index_folder.glob("[!.]*")) == [foreign]
 
 
 def test_a_night_heeds_new_settings_and_why_explains_what_it_left(fleet, street):

@@ -15,11 +15,12 @@ import torch
 
 from talisman.accel.hardware import Hardware
 from talisman.data.tables import DETECTIONS, XYXY, xyxy_of
+from talisman.detection.files import DetectorFiles
 from talisman.kinds import open_workspace
 from talisman.support.files import digest_values, read_json
 from talisman.tasks import embed, evaluate, fingerprint, ingest, label, query, select, snapshot, split, train
 from talisman.workspace.catalog import Catalog
-from talisman.workspace.layout import Step, Workspace
+from talisman.workspace.layout import Step
 from talisman.workspace.selecting import miner_for
 from talisman.workspace.stages import STAGES
 from tests.support import ROOT
@@ -127,7 +128,7 @@ def evaluated(study, fleet, monkeypatch):
             {**truth.to_pydict(), **dict(zip(XYXY, shifted.T, strict=True)), "score": 1 / (1 + place)}
         )
         guesses = guesses.select(DETECTIONS.names).cast(DETECTIONS)
-        monkeypatch.setattr(Workspace, "detect", lambda *_, guesses=guesses: guesses)
+        monkeypatch.setattr(DetectorFiles, "detect", lambda *_, guesses=guesses: guesses)
         evaluate.run(workspace, step)
         metrics = read_json(workspace.run(step) / "metrics.json")
         results[kind] = {"map": metrics["map"], "targets": metrics["targets"]}
