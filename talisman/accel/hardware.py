@@ -1,16 +1,22 @@
 """Which device and precision to compute in."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
+import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 
 from talisman.support.errors import TalismanError
 
-_thread_pools = cache(ThreadpoolController)  # finding them takes milliseconds
+
+@lru_cache(maxsize=1)
+def _thread_pools(_modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, and only an import brings new ones."""
+    return ThreadpoolController()
 
 
 @contextmanager
@@ -20,7 +26,7 @@ def one_thread() -> Iterator[None]:
     Threads that share small operations mostly wait for each other, and far longer on a busy machine.
     """
     torch.get_num_threads()  # torch sets a thread's count on first use, which would undo the limit
-    with _thread_pools().limit(limits=1):
+    with _thread_pools(len(sys.modules)).limit(limits=1):
         yield
 
 
@@ -55,6 +61,12 @@ class Hardware:
     def threads(self) -> int:
         """How many to run side by side, each under `one_thread`."""
         return min(torch.get_num_threads(), 4 if self.device == "cuda" else 16)
+
+    def empty(self, *shape: int) -> torch.Tensor:
+        """On a CPU through NumPy, which asks for huge pages, and so meets far fewer page faults."""
+        if self.device != "cpu":
+            return torch.empty(shape, dtype=self.dtype, device=self.device)
+        return torch.from_numpy(np.empty(shape, f"i{self.dtype.itemsize}")).view(self.dtype)
 
     def upload(self, tensor: torch.Tensor) -> torch.Tensor:
         """Call it off the main thread: the copy has a stream of its own, and overlaps the model's work."""

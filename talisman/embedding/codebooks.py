@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Protocol, Self
 import faiss
 import numpy as np
 
+from talisman.accel import int8
 from talisman.embedding.cells import BLOCK, Cells, find_centres, lay_out, members_of
 from talisman.embedding.segments import Segment
 
@@ -21,7 +22,7 @@ _TRAINING_REGIONS, _SAMPLES_PER_BATCH = 4096, 256
 # Of a segment's regions. On real images, the nearest eighth has the match of 98% of the best twentieth.
 _READ_SHARE, _LEAST_READ = 1 / 8, 2**15
 _SCORED_SHARE = 0.25  # of a segment's images get a score of their own
-_IMAGES_AT_ONCE = 128  # so that they stay in the CPU's cache
+_IMAGES_AT_ONCE = 2048  # so that they stay in the CPU's cache
 
 Batches = Callable[[], Iterable[np.ndarray]]  # each call goes through a segment's images anew
 
@@ -206,17 +207,28 @@ class ImageCodebook:
         """Stored lengths over those under that whitening."""
         return float(np.median(_lengths(self, sample) / _lengths(whitening, sample)))
 
-    def products(self, segment: Segment, column: str, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each image's products with the (m, d) vectors, (images, m); and its whitened length."""
-        with segment.reading(column) as read:
-            records = read(np.empty(segment.size, self._record), 0)
-        products = np.empty((len(vectors), segment.size), np.float32)
-        for first in range(0, len(records), _IMAGES_AT_ONCE):
-            rows = slice(first, first + _IMAGES_AT_ONCE)
-            numbers = records["vector"][rows].astype(np.float32)
-            for vector, values in zip(vectors, products, strict=True):
-                values[rows] = numbers @ vector
-        return (products * records["scale"]).T + vectors @ self.mean, records["length"]
+    def multiplier(
+        self, column: str, vectors: np.ndarray
+    ) -> Callable[[Segment], tuple[np.ndarray, np.ndarray]]:
+        """Gives a segment's images' products with the (m, d) vectors, (images, m); and their whitened lengths."""
+        size = self._record.itemsize
+        # Zeros pass over each record's scale and length, so that records need not be taken apart.
+        multiply = int8.multiplier(np.pad(vectors, [(0, 0), (size - len(self.mean), 0)]))
+
+        def products(segment: Segment) -> tuple[np.ndarray, np.ndarray]:
+            values = np.empty((segment.size, len(vectors) + 1), np.float32)
+            buffer = np.empty(_IMAGES_AT_ONCE, self._record)
+            with segment.reading(column) as read:
+                for start in range(0, segment.size, len(buffer)):
+                    records = read(buffer[: segment.size - start], start * size)
+                    part = values[start : start + len(records)]
+                    part[:, :-1] = (
+                        multiply(records.view(np.int8).reshape(-1, size)) * records["scale"][:, None]
+                    )
+                    part[:, -1] = records["length"]
+            return values[:, :-1] + vectors @ self.mean, values[:, -1]
+
+        return products
 
     @cached_property
     def _record(self) -> np.dtype:

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 import faiss
 import numpy as np
 import pyarrow as pa
-from threadpoolctl import ThreadpoolController
 
+from talisman.accel.hardware import one_thread
 from talisman.embedding.codebooks import ImageCodebook, RegionCodebook, Whitening
 from talisman.embedding.regions import Regions
 from talisman.embedding.segments import Segment, read_segments, remove_other_segments, write_segment
@@ -47,7 +47,7 @@ class SearchIndex:
         """`stored` must have all of `image_ids`, and learns where their rows are. `views` are the columns to index."""
         assert store.index_folder
         self._store, self._folder, self._views = store, store.index_folder, views
-        self._threads, self._libraries = min(16, faiss.omp_get_max_threads()), ThreadpoolController()
+        self._threads = min(16, faiss.omp_get_max_threads())
         with locked(self._folder, "indexing"):
             self._open_codebooks()
             self._segments = self._update(stored, image_ids)
@@ -83,10 +83,10 @@ class SearchIndex:
         """(images, j + k): about `whiten(vector) @ whitened.T`, then `vector @ plain.T`, for (j, d) and (k, d)."""
         book, whitening = self._books[column], self._views[column].whitening
         before_whitening = np.float32(self._translations[column] * whitened @ whitening.matrix.T)
-        vectors = np.vstack([before_whitening, plain], dtype=np.float32)
+        multiply = book.multiplier(column, np.vstack([before_whitening, plain], dtype=np.float32))
 
         def score(segment: Segment, _rows: slice) -> np.ndarray:
-            products, lengths = book.products(segment, column, vectors)
+            products, lengths = multiply(segment)
             products[:, : len(whitened)] -= before_whitening @ whitening.mean
             products[:, : len(whitened)] /= lengths[:, None]
             return products
@@ -95,13 +95,15 @@ class SearchIndex:
 
     def _scan(self, score: Callable[[Segment, slice], np.ndarray]) -> np.ndarray:
         with self._side_by_side() as threads:
-            parts = threads.map(score, self._segments, map(slice, self._starts, self._starts[1:]))
-            return np.concatenate(list(parts))[self._places]
+            parts = threads.map(
+                one_thread()(score), self._segments, map(slice, self._starts, self._starts[1:])
+            )
+            return np.concatenate(list(parts)).take(self._places, axis=0)
 
     @contextmanager
     def _side_by_side(self) -> Iterator[ThreadPoolExecutor]:
-        threads = ThreadPoolExecutor(self._threads, initializer=faiss.omp_set_num_threads, initargs=(1,))
-        with self._libraries.limit(limits=1, user_api="blas"):
+        threads = ThreadPoolExecutor(self._threads)
+        with one_thread():
             try:
                 yield threads
             finally:
@@ -159,7 +161,7 @@ class SearchIndex:
             remove_other_segments(self._folder, kept)
             new = sorted(needed.difference(shard.name for segment in kept for shard in segment.shards))
             groups = list(_groups(new, sizes))
-            written = threads.map(self._write, groups)
+            written = threads.map(one_thread()(self._write), groups)
             total = sum(sizes[name] for name in new)
             return [*kept, *track(written, "Indexing", total, lambda segment: segment.size)]
 

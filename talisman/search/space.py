@@ -9,6 +9,7 @@ import torch
 from talisman.accel.hardware import one_thread
 from talisman.data.tables import distinct, lowest_ids
 from talisman.embedding.embeddings import Embeddings
+from talisman.embedding.regions import Regions
 from talisman.search.matching import SAMPLE_IMAGES
 from talisman.selection.similarity import Whitening, unit, weakest_match
 
@@ -94,26 +95,31 @@ class Space:
 
     def _make_room(self, count: int) -> None:
         """Pages that are never written take no memory."""
-        hardware = self.embeddings.spec.hardware
         self._rows.clear()
-        self._regions = torch.empty(count, *self._shape, dtype=hardware.dtype, device=hardware.device)
+        self._regions = self.embeddings.spec.hardware.empty(count, *self._shape)
         self.boxes = np.empty((count, self._shape[0], 4), np.float16)
         self.context = np.empty((count, self.sample_context.shape[1]), np.float32)
         self.views = np.empty((count, self.sample_views.shape[1]), np.float32)
 
     def _load(self, images: pa.Table) -> None:
-        stored = self.embeddings.read(images, ["vectors", "scales", "scene", "boxes"])
+        matrix = self._tensor(self.whiten.matrix)
+        offset = torch.from_numpy(self.whiten.mean @ self.whiten.matrix).to(matrix.device)
+
+        def whiten(vectors: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
+            whitened = (vectors.to(matrix) @ matrix).float().mul_(scales.to(matrix.device)).sub_(offset)
+            return torch.nn.functional.normalize(whitened, dim=2).to(matrix.dtype)
+
+        def prepare(stored: Regions) -> list[np.ndarray]:
+            """The regions go as bytes, since NumPy has no bf16."""
+            parts = (torch.tensor(each).split(_CHUNK) for each in (stored.vectors, stored.scales))
+            regions = torch.cat(list(map(whiten, *parts)))
+            return [regions.view(torch.uint8).cpu().numpy(), stored.scene, stored.boxes]
+
         new = slice(len(self._rows), len(self._rows) + len(images))
-        self.boxes[new], self.views[new] = stored.boxes, self.views_of(images)
-        self.context[new] = self.context_of(stored.scene, self.views[new])
-        matrix, offset = (
-            self._tensor(self.whiten.matrix),
-            torch.from_numpy(self.whiten.mean @ self.whiten.matrix),
+        regions, scenes, self.boxes[new] = self.embeddings.score(
+            images, ["vectors", "scales", "scene", "boxes"], prepare
         )
-        parts = (
-            torch.from_numpy(each).to(matrix.device).split(_CHUNK) for each in (stored.vectors, stored.scales)
-        )
-        for vectors, scales, held in zip(*parts, self._regions[new].split(_CHUNK), strict=True):
-            whitened = (vectors.to(matrix) @ matrix).float().mul_(scales).sub_(offset.to(matrix.device))
-            held.copy_(torch.nn.functional.normalize(whitened, dim=2))
+        self._regions[new] = torch.from_numpy(regions).view(matrix.dtype)
+        self.views[new] = self.views_of(images)
+        self.context[new] = self.context_of(scenes, self.views[new])
         self._rows.update(zip(images["image_id"].to_pylist(), range(new.start, new.stop), strict=True))
