@@ -98,8 +98,16 @@ def _compare(fleet: Path, queries: Sequence[Query]) -> list[Timing]:
     return [_quickest(settings, directions, best) for settings in (our_settings, their_settings)]
 
 
+def _kb_an_image(folder: Path) -> float:
+    return sum(file.stat().st_size for file in folder.rglob("*")) / _IMAGES / 1000
+
+
 def lance(bench: Bench) -> Iterator[Row]:
     fleet = lance_inputs(bench)
     ours, theirs = isolated(_compare, fleet, isolated(box_queries, bench, fleet))
-    note = f"recall {ours.result}; and {theirs.result}"
+    index, tables = (
+        _kb_an_image(fleet / ".talisman/index-1"),
+        min(_kb_an_image(fleet / kind) for kind in _INDEXES),
+    )
+    note = f"recall {ours.result}; and {theirs.result}. {index:.0f} and {tables:.0f} KB of disk an image"
     yield Row(f"the best {BEST} of {_IMAGES:,} images by their regions", ours, "LanceDB", theirs, note)
