@@ -169,8 +169,8 @@ def evict_unused_shards(stores: Sequence["Embeddings"], problem: Problem, new_sh
     allowance = read_json(carried_over) if carried_over.exists() else 0
     allowance += sum(shard.stat().st_size for shard in new_shards)
     while unused and (size := unused[0].stat().st_size) <= allowance:
-        (shard := unused.pop(0)).unlink()
+        (evicted := unused.pop(0)).unlink()
         allowance -= size
-        if not any(shard.parent.glob("*.parquet")):  # the last of an embedding that is no longer used
-            replace(stores[0].store, location=str(shard.parent)).remove_index()
+        if not any(evicted.parent.glob("*.parquet")):  # the last of an embedding that is no longer used
+            replace(stores[0].store, location=str(evicted.parent)).remove_index()
     write_json(carried_over, allowance if unused else 0)

@@ -61,7 +61,7 @@ class Origin(BaseModel):
 
     def read_known(self, pool: pa.Table) -> tuple[Dataset, Predictions | None]:
         """The labelled data and the predictions, for a pool of IMAGES."""
-        for path in filter(None, [self.labeled, self.predictions and self.predictions.location]):
+        for path in filter(None, [self.labeled, self.predictions.location if self.predictions else None]):
             if not Path(path).exists():
                 raise TalismanError(
                     f"This folder was mined with {path}, which is gone. Put it back, or run `talisman mine` "
