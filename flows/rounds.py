@@ -43,7 +43,7 @@ def round_flow(workspace: str = ".", round: int | None = None) -> None:
         place = open_workspace(workspace)  # the run that held the lock may have added a round
         chosen = place.cache / "flow-runs" / str(flow_run.id)  # so that a retry stays on its round
         if round is None:
-            round = read_json(chosen) if chosen.exists() else place.next_round(_InPrefect())
+            round = read_json(chosen) if chosen.exists() else place.next_round()
             write_json(chosen, round)
         place.run_rounds(_InPrefect(), round)
 

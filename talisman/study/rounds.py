@@ -11,9 +11,8 @@ from talisman.workspace.layout import Observer
 from talisman.workspace.runner import outdated, reproduce
 
 
-def next_round(workspace: StudyLayout, observer: Observer) -> int:
+def next_round(workspace: StudyLayout) -> int:
     """The first that is unfinished, or one after those listed."""
-    reproduce(workspace, ["fingerprint"], observer)
     stale, listed = outdated(workspace), len(workspace.settings.rounds)
     return max(
         1, next((n for n in range(listed + 1) if stale.intersection(_stages(workspace, n))), listed + 1)

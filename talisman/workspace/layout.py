@@ -124,7 +124,7 @@ class Workspace(ABC, Generic[OwnSettings]):
     def report(self) -> Path:
         """Write `report.html`, one offline page."""
 
-    def next_round(self, observer: Observer) -> int | None:
+    def next_round(self) -> int | None:
         """The `last` with which `run_rounds` does one more."""
         return None
 

@@ -15,10 +15,11 @@ from itertools import groupby
 import psutil
 
 from talisman.support.errors import ERROR_FILE_VARIABLE, TalismanError
+from talisman.support.locks import locked
 from talisman.workspace.create import link_command, restore_pipeline
 from talisman.workspace.guard import STAGE_LINE, owned_by_this_process
 from talisman.workspace.layout import Observer, Workspace
-from talisman.workspace.ownership import refuse_foreign_files
+from talisman.workspace.ownership import note_started, refuse_foreign_files
 
 
 def reproduce(workspace: Workspace, stages: Sequence[str], observer: Observer) -> None:
@@ -37,6 +38,13 @@ def reproduce(workspace: Workspace, stages: Sequence[str], observer: Observer) -
 
 def outdated(workspace: Workspace) -> set[str]:
     """The stages whose own deps, params or outs have changed."""
+    from talisman.workspace.fingerprints import write_fingerprints  # slow to import, for a plain run
+
+    restore_pipeline(workspace)
+    refuse_foreign_files(workspace)
+    with locked(workspace.root, "stage"):  # here, since starting DVC for it would take a second
+        note_started(workspace, "fingerprint")
+        write_fingerprints(workspace)
     return set(json.loads(list(_run_dvc(workspace, ["status", "--json"]))[-1]))
 
 
