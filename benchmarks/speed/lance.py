@@ -106,7 +106,7 @@ def lance(bench: Bench) -> Iterator[Row]:
     fleet = lance_inputs(bench)
     ours, theirs = isolated(_compare, fleet, isolated(box_queries, bench, fleet))
     index, tables = (
-        _kb_an_image(fleet / ".talisman/index-1"),
+        _kb_an_image(fleet / ".talisman/index-2"),
         min(_kb_an_image(fleet / kind) for kind in _INDEXES),
     )
     note = f"recall {ours.result}; and {theirs.result}. {index:.0f} and {tables:.0f} KB of disk an image"

@@ -27,7 +27,7 @@ from talisman.support.locks import locked
 from talisman.support.parquet import check_version, versioned
 from talisman.support.progress import say
 
-_INDEX_FORMAT = 1  # part of its folder's name, so that another version's index is neither read nor harmed
+_INDEX_FORMAT = 2  # part of its folder's name, so that another version's index is neither read nor harmed
 _SINGLE_ROWS_AT_ONCE = 64
 
 Located = tuple[str, np.ndarray, np.ndarray]  # a shard, places among the ids asked for, and its rows for them
